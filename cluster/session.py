@@ -1,0 +1,102 @@
+"""A connection to Ray: the cluster at RAY_ADDRESS, or an embedded one that ends with the block."""
+
+import logging
+import os
+import secrets
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cluster.errors import ClusterError
+
+CONNECT_TIMEOUT_S = 10
+OBJECT_STORE_BYTES = 2**30  # pixels travel through files, so the store holds only plans
+
+DEFAULTS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build each worker an environment
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each checkpoint waits for one such poll
+}
+# Ray reads these once, when it is imported. The name of the first is misleading: 0 means loopback.
+EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+if sys.platform == "linux":
+    EMBEDDED["GLOO_SOCKET_IFNAME"] = "lo"
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Import Ray only inside this block. A connection that is open already is left open."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    settings = DEFAULTS | (EMBEDDED if address == "local" else {})
+    unset = {name: value for name, value in settings.items() if name not in os.environ}
+    with _environment(unset), tempfile.TemporaryDirectory(prefix="gaitfuse-") as empty:
+        import ray
+        from ray.job_config import JobConfig
+
+        # Workers import from the driver's current folder and its script's, where a user's own
+        # `jobs/` would shadow ours. This entry goes ahead of both.
+        ours_first = JobConfig(_py_driver_sys_path=[str(Path(__file__).parents[1])])
+        quiet = {"logging_level": logging.ERROR, "log_to_driver": False, "job_config": ours_first}
+        try:
+            with chdir(empty):
+                if address == "local":
+                    _start(Path(empty), quiet)
+                else:
+                    _join(address, quiet)
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _start(empty: Path, options: dict) -> None:
+    import ray
+
+    # Even with usage statistics off, Ray probes the clouds' metadata addresses unless this file
+    # is in its home. Only Ray's daemons see that home; workers get the real one.
+    (empty / "ray_bootstrap_config.yaml").write_text("{}")
+    real_home = {"env_vars": {"HOME": str(Path.home())}}
+    with _environment({"HOME": str(empty)}):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            runtime_env=real_home,
+            **options,
+        )
+
+
+def _join(address: str, options: dict) -> None:
+    import ray
+
+    try:
+        if address != "auto":
+            head = urlsplit(f"//{address}")
+            if head.port is None:
+                raise ValueError("it is not of the form HOST:PORT")
+            # Ray itself would go on trying for many minutes.
+            socket.create_connection((head.hostname, head.port), CONNECT_TIMEOUT_S).close()
+        ray.init(address, **options)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise ClusterError(
+            f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}\nSet it to the head "
+            "node's HOST:PORT, with the cluster's RAY_AUTH_TOKEN, or unset it to run here."
+        ) from error
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

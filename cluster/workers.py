@@ -1,0 +1,71 @@
+"""How many workers a cluster can hold, and what each of them reserves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cluster.errors import ClusterError
+
+Device = Literal["auto", "cpu", "gpu"]
+
+MOST_CPUS = {"cpu": 16, "gpu": 4}  # a GPU worker's cores only decode
+UNLIMITED = 10**6
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    cpus: int
+    gpus: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    cpus: int  # each
+    use_gpu: bool
+
+    def __str__(self) -> str:
+        kind = "GPU" if self.use_gpu else "CPU"
+        return f"{self.count} {kind} worker{'s' * (self.count != 1)}"
+
+
+def cluster_nodes() -> list[NodeGroup]:
+    """The most that the connected cluster can ever hold: its autoscaler's limits, or its nodes."""
+    import ray
+    from ray._private.state import state  # Ray has no public call for an autoscaler's limits
+
+    if (autoscaler := state.get_cluster_config()) and autoscaler.node_group_configs:
+        groups = [(group.resources, group.max_count) for group in autoscaler.node_group_configs]
+    else:
+        groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    return [
+        NodeGroup(int(has.get("CPU", 0)), int(has.get("GPU", 0)), UNLIMITED if count < 0 else count)
+        for has, count in groups
+    ]
+
+
+def plan_workers(
+    nodes: Sequence[NodeGroup], wanted: int | None, device: Device, allowed: Sequence[int]
+) -> Workers:
+    """Without a `wanted` count: one CPU worker, or as many GPUs as an `allowed` count can use."""
+    use_gpu = device == "gpu" or (device == "auto" and any(n.gpus and n.count for n in nodes))
+
+    def capacity(cpus: int) -> int:
+        return sum(
+            node.count * (min(node.cpus // cpus, node.gpus) if use_gpu else node.cpus // cpus)
+            for node in nodes
+        )
+
+    fitting = [count for count in allowed if count <= capacity(1)]
+    count = wanted or (max(fitting, default=1) if use_gpu else 1)
+    if count > capacity(1):
+        remedies = [f"use --workers {max(fitting)}"] if fitting else []
+        remedies += ["use --device cpu"] if use_gpu else []
+        remedies.append("set RAY_ADDRESS to a larger cluster")
+        raise ClusterError(
+            f"The cluster can never hold {Workers(count, 1, use_gpu)}: it has room for "
+            f"{capacity(1)}. To go on, {', or '.join(remedies)}."
+        )
+    most = MOST_CPUS["gpu" if use_gpu else "cpu"]
+    return Workers(count, max(c for c in range(1, most + 1) if capacity(c) >= count), use_gpu)

@@ -1,0 +1,1 @@
+"""From users' files to Parquet shards, and from shards back to clips."""

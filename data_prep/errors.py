@@ -1,0 +1,19 @@
+"""The errors that users can mend themselves."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Bad input. The message names the file or key, and the remedy."""
+
+
+class Diverged(Exception):
+    """Training stopped because the loss or the weights were no longer finite."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or else all of them."""
+    options = sorted(choices)
+    nearest = difflib.get_close_matches(word, options, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."

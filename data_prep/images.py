@@ -1,0 +1,62 @@
+"""Decoding frames and masks."""
+
+import io
+import warnings
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]  # height, width
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+MAX_PIXELS = 40_000_000  # an 8K video frame has 33 million
+JPEG_SIGNATURE = b"\xff\xd8"
+
+
+class UnreadableImage(Exception):
+    """The message is the reason."""
+
+
+def check_header(encoded: bytes) -> None:
+    """Refuses what is no image, or a huge one, before any pixel is decoded."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            width, height = Image.open(io.BytesIO(encoded)).size
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(f"not an image of at most {MAX_PIXELS:,} pixels") from error
+    if width * height > MAX_PIXELS:
+        raise UnreadableImage(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def decode_frame(encoded: bytes) -> Pixels:
+    """RGB, (H, W, 3)."""
+    return _decode(encoded, cv2.IMREAD_COLOR_RGB)
+
+
+def decode_mask(encoded: bytes) -> Pixels:
+    """0 or 255, (H, W), from a 0/255, 0/1, 1-bit, palette, JPEG or transparent image."""
+    image = _decode(encoded, cv2.IMREAD_UNCHANGED)
+    if image.ndim == 3:
+        is_cut_out = image.shape[2] == 4 and image[..., 3].min() < image[..., 3].max()
+        image = image[..., 3] if is_cut_out else image[..., :3].max(axis=2)
+    # A blank JPEG holds faint noise, which must not be stretched into a body.
+    brightest = 255 if encoded.startswith(JPEG_SIGNATURE) else image.max()
+    return (image > brightest // 2).view(np.uint8) * np.uint8(255)
+
+
+def resize(image: Pixels, size: Size) -> Pixels:
+    if image.shape[:2] == size:
+        return image
+    # Bilinear sampling skips pixels when it shrinks by more than half.
+    method = cv2.INTER_AREA if image.shape[0] > 2 * size[0] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, size[::-1], interpolation=method))
+
+
+def _decode(encoded: bytes, flags: int) -> Pixels:
+    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
+    if image is None:
+        raise UnreadableImage("the image is damaged or cut short")
+    return np.asarray(image)

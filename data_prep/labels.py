@@ -1,0 +1,59 @@
+"""What is known about a tracklet apart from its pixels, and who belongs to which split."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+from data_prep.errors import InputError
+
+SPLITS = ("train", "val", "query", "gallery", "test", "junk")
+QUERY_SPLITS = ("query", "test")
+GALLERY_SPLITS = ("gallery", "test")
+TEST_SPLITS = ("query", "gallery", "test")
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    tracklet: str
+    person: str
+    camera: str
+    split: str
+    view: str | None = None
+    condition: str | None = None
+    clothes: str | None = None
+
+
+LABEL_COLUMNS = tuple(field.name for field in fields(Labels))
+REQUIRED_LABELS = LABEL_COLUMNS[:4]
+
+
+def shuffled(people: Iterable[str], seed: int) -> list[str]:
+    """An order that depends on the names and the seed alone, not on a library's generator."""
+    return sorted(people, key=lambda person: hashlib.sha256(f"{seed}:{person}".encode()).digest())
+
+
+def on_several_cameras(labels: Iterable[Labels]) -> set[str]:
+    """The people who can be matched across cameras."""
+    cameras = defaultdict(set)
+    for label in labels:
+        cameras[label.person].add(label.camera)
+    return {person for person, seen in cameras.items() if len(seen) > 1}
+
+
+def draw_test_people(labels: Sequence[Labels], share: float, seed: int) -> set[str]:
+    """`share` of the people, taking first those whom several cameras saw."""
+    matchable = on_several_cameras(labels)
+    people = shuffled({label.person for label in labels}, seed)
+    people.sort(key=lambda person: person not in matchable)
+    return set(people[: round(share * len(people))])
+
+
+def check_test_people_are_unseen(labels: Sequence[Labels]) -> None:
+    seen = {label.person for label in labels if label.split in ("train", "val")}
+    shared = sorted(seen & {label.person for label in labels if label.split in TEST_SPLITS})
+    if shared:
+        raise InputError(
+            f"Person '{shared[0]}' ({len(shared)} in all) has both training and test tracklets, "
+            "which would inflate every score. Put each person on one side of the split."
+        )

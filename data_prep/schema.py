@@ -1,0 +1,96 @@
+"""The stored form of a dataset: shards, an index of tracklets, and a manifest written last."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+from pydantic import BaseModel, ValidationError
+
+from data_prep.errors import InputError
+from data_prep.labels import LABEL_COLUMNS
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+FORMAT_VERSION = 1
+MANIFEST, INDEX, SHARDS = "manifest.json", "index.parquet", "shards"
+
+# Reading one frame fetches its whole row, so a longer tracklet continues in further rows.
+FRAMES_PER_ROW = 64
+
+LABEL_FIELDS = [(name, pa.string()) for name in LABEL_COLUMNS]
+SHARD_SCHEMA = pa.schema(
+    [
+        *LABEL_FIELDS,
+        ("part", pa.int32()),
+        ("frame_numbers", pa.list_(pa.int64())),
+        ("frames", pa.list_(pa.binary())),
+        ("masks", pa.list_(pa.binary())),
+        ("keypoints", pa.list_(pa.binary())),
+        ("silhouettes", pa.list_(pa.binary())),
+        ("quality", pa.list_(pa.float32())),
+        ("gei", pa.binary()),
+    ]
+)
+INDEX_SCHEMA = pa.schema(
+    [
+        *LABEL_FIELDS,
+        ("shard", pa.int32()),
+        ("first_row", pa.int32()),
+        ("has_frames", pa.binary()),  # one byte a moment
+        ("has_silhouettes", pa.binary()),
+        ("frames_sha256", pa.string()),
+        ("masks_sha256", pa.string()),
+        ("keypoints_sha256", pa.string()),
+    ]
+)
+
+
+def shard_path(dataset: Path, number: int) -> Path:
+    return dataset / SHARDS / f"{number:05d}.parquet"
+
+
+class Skipped(BaseModel):
+    path: str
+    reason: str
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+class Manifest(_Versioned):
+    fingerprint: str
+    tracklets: int
+    frames: int
+    people: list[str]
+    settings: dict[str, str | int]
+    skipped: list[Skipped]
+
+    @classmethod
+    def read(cls, dataset: Path) -> "Manifest":
+        path = dataset / MANIFEST
+        if not path.is_file():
+            problem = f"has no {MANIFEST}" if dataset.exists() else "does not exist"
+            raise InputError(
+                f"The dataset {dataset} {problem}. Check the path, or make it with: "
+                "gaitfuse prepare SOURCE DATASET"
+            )
+        try:
+            return read_versioned(path, cls, FORMAT_VERSION)
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged. Prepare the dataset again.") from error
+
+
+def read_versioned(path: Path, kind: type[Stored], newest: int) -> Stored:
+    """Checks the version first, so that a newer file is not reported as a damaged one."""
+    text = path.read_bytes()
+    check_version(path, _Versioned.model_validate_json(text).format_version, newest)
+    return kind.model_validate_json(text)
+
+
+def check_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{path} has format version {found}, and this gaitfuse reads up to {newest}. "
+            "Upgrade gaitfuse."
+        )

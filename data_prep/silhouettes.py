@@ -1,0 +1,47 @@
+"""The gait field's silhouette normalisation, the gait energy image, and silhouette quality."""
+
+import cv2
+import numpy as np
+
+from data_prep.images import Pixels
+
+HEIGHT, WIDTH = 64, 44
+MIN_AREA = 40  # pixels; anything smaller is a speck
+
+# In an aligned silhouette, a head is at most this wide, and shoulders are at least this wide.
+HEAD_WIDTH, SHOULDER_WIDTH = 10, 16
+HEAD_ROWS = 6
+
+
+def align(mask: Pixels) -> Pixels | None:
+    """Scales the body to 64 rows and centres it in 44 columns. None for a near-empty mask."""
+    if cv2.countNonZero(mask) < MIN_AREA:
+        return None
+    rows = np.flatnonzero(mask.max(axis=1))
+    body = mask[rows[0] : rows[-1] + 1]
+    width = max(1, int(HEIGHT * body.shape[1] / body.shape[0]))
+    scaled = cv2.resize(body, (width, HEIGHT), interpolation=cv2.INTER_CUBIC)
+    running = scaled.sum(axis=0).cumsum()
+    left = int(np.argmax(running > running[-1] / 2)) - WIDTH // 2
+    kept = scaled[:, max(left, 0) : left + WIDTH]
+    silhouette = np.zeros((HEIGHT, WIDTH), np.uint8)
+    silhouette[:, max(-left, 0) :][:, : kept.shape[1]] = kept
+    return silhouette
+
+
+def gait_energy_image(silhouettes: list[Pixels]) -> Pixels:
+    return np.mean(silhouettes, axis=0, dtype=np.float32).round().astype(np.uint8)
+
+
+def quality(silhouette: Pixels) -> float:
+    """From 0 to 1: high for a body in one piece, without holes, that has a head."""
+    body = (silhouette > 127).view(np.uint8)
+    outlines, _ = cv2.findContours(body, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if not outlines:
+        return 0.0
+    largest = max(outlines, key=cv2.contourArea)
+    filled = cv2.drawContours(np.zeros_like(body), [largest], 0, 1, cv2.FILLED)
+    overlap = cv2.countNonZero(filled & body) / cv2.countNonZero(filled | body)
+    widths = filled.sum(axis=1)
+    top_width = widths[widths > 0][:HEAD_ROWS].mean()
+    return overlap * float(np.interp(top_width, (HEAD_WIDTH, SHOULDER_WIDTH), (1, 0)))

@@ -1,0 +1,192 @@
+"""The command line. Each command imports its job when it runs, so that --help is quick."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from cluster.errors import ClusterError
+from cluster.workers import Device
+from data_prep.errors import Diverged, InputError
+from jobs import display
+from jobs.console import note
+
+app = typer.Typer(
+    help="Train video person re-identification models that fuse appearance with gait.",
+    epilog="Start with: gaitfuse demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+DatasetPath = Annotated[str, Argument(metavar="DATASET", help="The dataset's folder.")]
+Data = Annotated[str, Option(metavar="DATASET", help="A folder made by `prepare`.")]
+Model = Annotated[
+    str,
+    Argument(metavar="MODEL", help="models:/NAME/VERSION, models:/NAME@ALIAS, a run, or a folder."),
+]
+Protocol = Annotated[str, Option(metavar="NAME", help="How queries are matched.")]
+Storage = Annotated[
+    str | None,
+    Option(
+        metavar="FOLDER", help="Where runs are kept.  [default: GAITFUSE_STORAGE or gaitfuse-runs]"
+    ),
+]
+Precision = Annotated[
+    Literal["auto", "bf16", "float32"], Option(help="auto takes bf16 where the hardware has it.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+AllClips = Annotated[bool | None, Option(help="Average all of a tracklet's clips.")]
+Flip = Annotated[bool | None, Option(help="Average each clip with its mirror image.")]
+Rerank = Annotated[bool | None, Option(help="Re-rank by k-reciprocal neighbours.")]
+CameraMean = Annotated[bool | None, Option(help="Subtract each camera's mean embedding.")]
+
+
+@app.command(epilog="Example: gaitfuse demo")
+def demo(storage: Storage = None, as_json: Json = False) -> None:
+    """Run the whole job on rendered walkers, with two workers."""
+    _run("demo", display.show_demo, **locals())
+
+
+@app.command(epilog="Example: gaitfuse prepare footage/ datasets/walkers")
+def prepare(
+    source: Annotated[
+        str,
+        Argument(metavar="SOURCE", help="A tracklets.csv, its folder, or person/camera/tracklet/."),
+    ],
+    dataset: DatasetPath,
+    layout: Annotated[
+        str | None, Option(metavar="NAME", help="table or folders.  [default: detected]")
+    ] = None,
+    seed: Annotated[int, Option(help="Draws the test people, if the source has no splits.")] = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Turn frames and masks into a dataset of Parquet shards."""
+    _run("prepare", display.show_summary, **locals())
+
+
+@app.command(epilog="Example: gaitfuse inspect datasets/walkers")
+def inspect(
+    dataset: DatasetPath,
+    sheet: Annotated[
+        str | None, Option(metavar="FILE.png", help="The contact sheet.  [default: in storage]")
+    ] = None,
+    overwrite: Overwrite = False,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Count a dataset's splits and draw a contact sheet."""
+    _run("inspect", display.show_summary, **locals())
+
+
+@app.command(epilog="Example: gaitfuse train fusion --data datasets/walkers --register reid seed=1")
+def train(
+    recipe: Annotated[
+        str,
+        Argument(
+            metavar="RECIPE",
+            help="fusion, mie, mtla, appearance or gaitset, also as NAME-small; or a YAML file.",
+        ),
+    ],
+    data: Data,
+    overrides: Annotated[
+        list[str],
+        Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.", show_default=False),
+    ] = [],  # noqa: B006
+    protocol: Protocol = "cross-camera",
+    name: Annotated[str | None, Option(help="The run's name.  [default: a new one]")] = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="How many.  [default: one for each GPU, or one on CPU]")
+    ] = None,
+    device: Annotated[Device, Option(help="auto takes GPUs if the cluster has any.")] = "auto",
+    register: Annotated[
+        str | None, Option(metavar="NAME", help="Add the model to the registry under this name.")
+    ] = None,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Train a model on Ray and track the run in MLflow."""
+    _run("train", display.show_training, **locals())
+
+
+@app.command(epilog="Example: gaitfuse evaluate models:/reid/1 --data datasets/walkers")
+def evaluate(
+    model: Model,
+    data: Data,
+    protocol: Protocol = "cross-camera",
+    all_clips: AllClips = None,
+    flip: Flip = None,
+    rerank: Rerank = None,
+    remove_camera_mean: CameraMean = None,
+    precision: Precision = "auto",
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on a dataset's test people. Test-time options default to the recipe's."""
+    _run("evaluate", display.show_scores, **locals())
+
+
+@app.command(
+    epilog="Example: gaitfuse embed models:/reid/1 --data datasets/walkers --out e.parquet"
+)
+def embed(
+    model: Model,
+    data: Data,
+    out: Annotated[str, Option(metavar="FILE.parquet", help="The table to write.")],
+    splits: Annotated[
+        list[str],
+        Option(
+            "--split", metavar="NAME", help="Only this split. May be repeated.", show_default=False
+        ),
+    ] = [],  # noqa: B006
+    all_clips: AllClips = None,
+    flip: Flip = None,
+    precision: Precision = "auto",
+    overwrite: Overwrite = False,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Write one embedding for each tracklet of a dataset."""
+    _run("embed", display.show_embedding, **locals())
+
+
+@app.command(epilog="Example: gaitfuse score e.parquet")
+def score(
+    table: Annotated[str, Argument(metavar="FILE.parquet", help="From `embed`, or another tool.")],
+    protocol: Protocol = "cross-camera",
+    rerank: Rerank = None,
+    remove_camera_mean: CameraMean = None,
+    as_json: Json = False,
+) -> None:
+    """Score an embedding table."""
+    _run("score", display.show_scores, **locals())
+
+
+def _run(job: str, show: Callable[[Any], None], /, as_json: bool, **arguments: Any) -> None:
+    """Calls the function `job` of the module `jobs.<job>`, whose parameters are the command's."""
+    try:
+        with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+            result = getattr(import_module(f"jobs.{job}"), job)(**arguments)
+    except (InputError, ClusterError, OSError, Diverged) as error:
+        note(f"Error: {error}")
+        raise typer.Exit(1 if isinstance(error, Diverged) else 2) from None
+    except KeyboardInterrupt:
+        note("Interrupted.")
+        raise typer.Exit(130) from None
+    if as_json:
+        print(json.dumps(asdict(result)))
+    else:
+        show(result)
+
+
+def main() -> None:
+    app()

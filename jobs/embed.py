@@ -1,0 +1,87 @@
+"""`gaitfuse embed`: one vector a tracklet, as an embedding table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError, suggest
+from data_prep.labels import SPLITS, TEST_SPLITS, Labels
+from data_prep.storage import output_file, written_whole
+from jobs.console import progress
+from jobs.embedding_table import ROWS_AT_ONCE, Embeddings, Provenance, write_table
+from jobs.model_source import load_model
+from jobs.selection import seen_test_people, usable
+from jobs.workspace import storage_folder
+from reid_models.embedder import Embedder
+from reid_models.precision import Precision, default_device
+from reid_models.protocols import TestOptions
+from reid_models.saved_model import SavedModel
+
+
+@dataclass(frozen=True)
+class EmbedResult:
+    out: str
+    tracklets: int
+    left_out: int  # for lacking what the model needs
+    dimensions: int
+    options: list[str]
+
+
+def embed(
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    splits: Sequence[str] = (),
+    all_clips: bool | None = None,
+    flip: bool | None = None,
+    precision: Precision = "auto",
+    overwrite: bool = False,
+    storage: str | Path | None = None,
+) -> EmbedResult:
+    """Embeds `splits`, or all of them. An option left at None is as the model's recipe had it."""
+    path, dataset = output_file(out, overwrite), Dataset(data)
+    splits = splits or list(dict.fromkeys(label.split for label in dataset.labels))
+    for split in set(splits) - set(SPLITS):
+        raise InputError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
+    if not (asked := dataset.in_splits(*splits)):
+        raise InputError(f"{dataset.path} has no {'/'.join(splits)} tracklets. Leave out --split.")
+    found = load_model(model, storage_folder(storage))
+    description = found.model.description
+    tracklets = usable(dataset, splits, description.model.inputs)
+    left_out = set(asked) - set(tracklets)
+    options = description.test.changed(all_clips=all_clips, flip=flip)
+    provenance = Provenance(
+        weights_sha256=found.weights_sha256,
+        dataset_fingerprint=dataset.manifest.fingerprint,
+        options=options,
+        seen_test_people=seen_test_people(dataset, description),
+        left_out=len(left_out & set(dataset.in_splits(*TEST_SPLITS))),
+    )
+    with written_whole(path) as partial:
+        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision)
+        width = write_table(partial, blocks, provenance)
+    applied = options.changed(rerank=False, remove_camera_mean=False).names()
+    return EmbedResult(str(path), len(tracklets), len(left_out), width, applied)
+
+
+def embedded_blocks(
+    model: SavedModel,
+    dataset: Dataset,
+    tracklets: Sequence[int],
+    options: TestOptions,
+    precision: Precision,
+) -> Iterator[tuple[list[Labels], Embeddings]]:
+    embedder = Embedder(
+        model.network, model.description.reader, options, default_device(), precision
+    )
+    with progress("Embedding tracklets", len(tracklets)) as bar:
+        for start in range(0, len(tracklets), ROWS_AT_ONCE):
+            block = tracklets[start : start + ROWS_AT_ONCE]
+            embeddings = embedder([dataset.footage(i) for i in block], bar.advance)
+            if not np.isfinite(embeddings).all():
+                raise InputError("The model gives embeddings that are not finite. Train it again.")
+            yield [dataset.labels[i] for i in block], embeddings

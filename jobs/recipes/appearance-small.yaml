@@ -1,0 +1,8 @@
+# The baseline, sized to train on two CPU cores in a few minutes.
+extends: appearance
+model:
+  backbone: resnet18.a1_in1k
+data:
+  size: [128, 64]
+train:
+  steps: 300

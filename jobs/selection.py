@@ -1,0 +1,98 @@
+"""Which of a dataset's tracklets a model trains, validates and is tested on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from data_prep.clips import Inputs
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError
+from data_prep.labels import TEST_SPLITS, Labels, on_several_cameras, shuffled
+from jobs.console import note
+from jobs.recipe import TrainConfig
+from reid_models.saved_model import Description
+
+SOURCE_OF = {"frames": "frames", "silhouettes": "masks"}
+WITHOUT = {"frames": "'gaitset'", "silhouettes": "'fusion' or 'appearance'"}
+FOLD_SEED = 0  # not the recipe's, so that runs with different seeds validate on the same people
+
+
+def usable(dataset: Dataset, splits: Sequence[str], inputs: Inputs) -> list[int]:
+    """The tracklets of `splits` that have what a model needs. Says how many do not."""
+    tracklets, named = dataset.in_splits(*splits), "/".join(splits)
+    for column in inputs.required_columns:
+        kept = [i for i in tracklets if dataset.has(i, column)]
+        if tracklets and not kept:
+            raise InputError(
+                f"This model needs {SOURCE_OF[column]}, and the {named} tracklets of "
+                f"{dataset.path} have none. Prepare the dataset with {SOURCE_OF[column]}, or use "
+                f"the recipe {WITHOUT[column]}."
+            )
+        if lacking := len(tracklets) - len(kept):
+            note(f"Left out {lacking} {named} tracklets that have no {SOURCE_OF[column]}.")
+        tracklets = kept
+    return tracklets
+
+
+def training_and_validation(
+    dataset: Dataset, inputs: Inputs, config: TrainConfig
+) -> tuple[list[int], list[int]]:
+    def people(tracklets: list[int]) -> set[str]:
+        return {dataset.labels[i].person for i in tracklets}
+
+    training, validation = usable(dataset, ["train"], inputs), []
+    if config.validation == "held-out":
+        validation = usable(dataset, ["val"], inputs)
+        if not validation:
+            matchable = on_several_cameras(dataset.labels[i] for i in training)
+            held_out = set(shuffled(matchable, FOLD_SEED)[config.fold :: config.folds])
+            validation = [i for i in training if dataset.labels[i].person in held_out]
+            training = [i for i in training if dataset.labels[i].person not in held_out]
+
+    if (available := len(people(training))) < (needed := config.batch_shape.people):
+        remedies = ["add people to the train split"]
+        if available >= 2:
+            remedies.append(f"set 'train.batch=[{available},{config.batch_shape.tracklets}]'")
+        if validation and not dataset.in_splits("val"):
+            remedies.append(f"free {len(people(validation))} more with train.validation=none")
+        raise InputError(
+            f"A batch takes {needed} people, and {dataset.path} has {available} to train on. "
+            f"To go on, {', or '.join(remedies)}."
+        )
+    matchable = on_several_cameras(dataset.labels[i] for i in validation)
+    if config.validation == "held-out" and (not matchable or len(people(validation)) < 2):
+        raise InputError(
+            f"Validation needs two people and a match across cameras, and {dataset.path} gives "
+            f"it {len(people(validation))}, {len(matchable)} of them on several cameras. Add a "
+            "'val' split, lower train.folds, or set train.validation=none."
+        )
+    return training, validation
+
+
+def as_test(dataset: Dataset, tracklets: Sequence[int]) -> list[Labels]:
+    """Labels under which every one of `tracklets` queries all the others."""
+    return [replace(dataset.labels[i], split="test") for i in tracklets]
+
+
+def signatures_by_person(dataset: Dataset, tracklets: Sequence[int]) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = {}
+    for i in tracklets:
+        found.setdefault(dataset.labels[i].person, set()).update(dataset.signatures(i))
+    return {person: sorted(found[person]) for person in sorted(found)}
+
+
+def seen_test_people(dataset: Dataset, description: Description) -> list[str]:
+    """The dataset's test people whose footage trained the model or chose its checkpoint."""
+    seen = {
+        signature
+        for people in (description.trained_on, description.validated_on)
+        for signatures in people.values()
+        for signature in signatures
+    }
+    tested = {dataset.labels[i].person for i in dataset.in_splits(*TEST_SPLITS)}
+    return sorted(
+        {
+            label.person
+            for i, label in enumerate(dataset.labels)
+            if label.person in tested and not seen.isdisjoint(dataset.signatures(i))
+        }
+    )

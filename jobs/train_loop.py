@@ -1,0 +1,130 @@
+"""One worker's training loop. It needs no Ray: with no process group, it is the only worker."""
+
+import math
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from data_prep.dataset import Dataset
+from data_prep.errors import Diverged
+from jobs.selection import as_test
+from jobs.train_plan import TrainingPlan
+from reid_models.distributed import gather, total, worker_count, worker_rank
+from reid_models.embedder import Embedder
+from reid_models.prefetch import prefetch
+from reid_models.protocols import CrossCamera, TestOptions
+from reid_models.sampling import TrainingBatches
+from reid_models.saved_model import SavedModel
+from reid_models.training import Trainer
+
+# Reading a loss waits for the GPU, so it is done only now and then.
+STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
+
+
+@dataclass(frozen=True)
+class Report:
+    """The steps since the last report, as means over those steps and over all workers."""
+
+    step: int  # the last of them, from 1
+    steps: int
+    losses: dict[str, float]
+    rate: float
+    seconds: float
+    waited: float  # seconds, for data
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: SavedModel  # the live network: save it before asking for the next event
+    validation: dict[str, float]
+    is_best: bool
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint that is safely on disk."""
+
+    step: int
+    folder: Path
+    validation: dict[str, float]
+    is_best: bool
+
+
+def training_events(
+    plan: TrainingPlan, device: torch.device
+) -> Generator[Report | Checkpoint, None, None]:
+    """Trains. Every worker yields the same kinds of event at the same steps."""
+    recipe, description, dataset = plan.recipe, plan.description, Dataset(plan.dataset)
+    network = plan.initial_model()
+    trainer = Trainer(
+        network, recipe.augment, recipe.loss, recipe.optimizer, device, recipe.train.precision
+    )
+    angles = description.angles if recipe.model.learns_views else ()
+    batches = TrainingBatches(
+        dataset, plan.training, description.reader, recipe.train.batch_shape, angles, recipe.seed
+    )
+    read = partial(batches.read, rank=worker_rank(), workers=worker_count())
+    best, window, waited = -math.inf, [], 0.0
+    with closing(prefetch(read, range(plan.steps), device)) as stream:
+        started = time.perf_counter()
+        for step in range(1, plan.steps + 1):
+            asked = time.perf_counter()
+            batch = next(stream)
+            waited += time.perf_counter() - asked
+            rate = recipe.optimizer.rate(step - 1, plan.steps, plan.steps_per_epoch)
+            window.append(trainer.step(batch, rate))
+
+            is_checkpoint = step % plan.checkpoint_every == 0 or step == plan.steps
+            if is_checkpoint or step % STEPS_PER_REPORT[device.type] == 0:
+                losses = _mean_losses(window, step)
+                yield Report(step, len(window), losses, rate, time.perf_counter() - started, waited)
+                if is_checkpoint:
+                    _check_weights(network, step)
+                    scores = _validate(plan, dataset, network, device) if plan.validation else {}
+                    score = scores.get("mAP", 0.0)  # without validation, the latest is the best
+                    model = SavedModel(description.model_copy(update={"step": step}), network)
+                    yield Checkpoint(model, scores, is_best=score >= best)
+                    best = max(best, score)
+                window, waited, started = [], 0.0, time.perf_counter()
+
+
+def _mean_losses(window: list[dict[str, torch.Tensor]], last_step: int) -> dict[str, float]:
+    table = torch.stack([torch.stack(list(losses.values())) for losses in window])
+    table = (total(table) / worker_count()).cpu()
+    for step, row in enumerate(table.tolist(), last_step - len(window) + 1):
+        if bad := [
+            name for name, value in zip(window[0], row, strict=True) if not math.isfinite(value)
+        ]:
+            raise Diverged(f"The loss ({bad[-1]}) was not finite at step {step}.")
+    return dict(zip(window[0], table.mean(dim=0).tolist(), strict=True))
+
+
+def _check_weights(network: nn.Module, step: int) -> None:
+    """A bad gradient spoils the weights one step before it shows in the loss."""
+    if not all(value.isfinite().all() for value in network.state_dict().values()):
+        raise Diverged(f"The weights were not finite after step {step}.")
+
+
+def _validate(
+    plan: TrainingPlan, dataset: Dataset, network: nn.Module, device: torch.device
+) -> dict[str, float]:
+    """Each worker embeds a share, and all score the whole. One clip a tracklet keeps it quick."""
+    options, workers = TestOptions(), worker_count()
+    embedder = Embedder(
+        network, plan.description.reader, options, device, plan.recipe.train.precision
+    )
+    # Equal shares, filled up with repeats that are cut off again.
+    each = math.ceil(len(plan.validation) / workers)
+    places = range(worker_rank() * each, (worker_rank() + 1) * each)
+    mine = [dataset.footage(plan.validation[place % len(plan.validation)]) for place in places]
+    embeddings = gather(torch.from_numpy(embedder(mine)).to(device))[: len(plan.validation)]
+    if not embeddings.isfinite().all():
+        raise Diverged("The validation embeddings were not finite.")
+    protocol = CrossCamera(as_test(dataset, plan.validation))
+    return protocol.score(embeddings.cpu().numpy(), options).metrics()

@@ -1,0 +1,94 @@
+"""The training loop on Ray Train. Workers send their reports to the driver, which owns MLflow."""
+
+import logging
+import signal
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import torch
+from ray.train.torch import TorchTrainer, get_device
+from ray.util.queue import Queue
+
+from cluster.workers import Workers
+from data_prep.errors import Diverged, InputError
+from jobs.train_loop import Report, Saved, training_events
+from jobs.train_plan import TrainingPlan
+
+CHECKPOINTS = "checkpoints"
+
+
+def train_on_ray(
+    plan: TrainingPlan, workers: Workers, folder: Path, listen: Callable[[Report | Saved], None]
+) -> None:
+    """Keeps the best and the latest checkpoint under `folder`."""
+    logging.getLogger("ray.train").setLevel(logging.ERROR)
+    events = Queue(actor_options={"num_cpus": 0})
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"plan": ray.put(plan), "events": events, "folder": folder / CHECKPOINTS},
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=workers.count,
+            use_gpu=workers.use_gpu,
+            resources_per_worker={"CPU": workers.cpus, "GPU": int(workers.use_gpu)},
+        ),
+        run_config=ray.train.RunConfig(
+            name=CHECKPOINTS,
+            storage_path=str(folder),
+            checkpoint_config=ray.train.CheckpointConfig(1, "preference"),
+        ),
+    )
+
+    def relay() -> None:
+        while (event := events.get()) is not None:
+            listen(event)
+
+    interrupt = signal.getsignal(signal.SIGINT)
+    with ThreadPoolExecutor(1) as pool:
+        relaying = pool.submit(relay)
+        try:
+            trainer.fit()
+        except ray.train.WorkerGroupError as error:
+            raise _cause(error) from None
+        except SystemExit as error:
+            # Ray Train answers Ctrl-C by stopping its workers and exiting with status 0.
+            raise error if error.code else KeyboardInterrupt() from None
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, interrupt)
+            events.put(None)
+    events.shutdown(force=True)
+    relaying.result()
+
+
+def _work(config: dict[str, Any]) -> None:
+    context = ray.train.get_context()
+    is_first = context.get_world_rank() == 0
+    torch.set_num_threads(int(ray.get_runtime_context().get_assigned_resources()["CPU"]))
+    for event in training_events(ray.get(config["plan"]), get_device()):
+        if isinstance(event, Report):
+            if is_first:
+                config["events"].put(event)
+            continue
+        step = event.model.description.step
+        name, metrics = f"step-{step:06d}", {"preference": step if event.is_best else -1}
+        with tempfile.TemporaryDirectory() as scratch:
+            if is_first:
+                event.model.save(Path(scratch))
+            ray.train.report(metrics, ray.train.Checkpoint(scratch) if is_first else None, name)
+        if is_first:
+            config["events"].put(
+                Saved(step, config["folder"] / name, event.validation, event.is_best)
+            )
+
+
+def _cause(error: ray.train.WorkerGroupError) -> Exception:
+    """The failure that the user can act on. The other workers only lost their connection."""
+    for failure in error.worker_failures.values():
+        if isinstance(failure, InputError | Diverged):
+            return failure
+    return error

@@ -1,0 +1,100 @@
+"""Everything about a training run that can be settled, or refused, before any worker starts."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError
+from jobs.console import note
+from jobs.recipe import Recipe
+from jobs.selection import signatures_by_person, training_and_validation
+from reid_models.models.mie import MieConfig
+from reid_models.saved_model import Description, SavedModel
+from reid_models.views import distinct_angles
+
+CHECKPOINTS = 10  # in a run, unless the recipe says how often
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    recipe: Recipe
+    description: Description
+    dataset: Path
+    training: list[int]
+    validation: list[int]
+    borrowed_weights: dict[str, torch.Tensor]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.training) / self.recipe.train.batch_shape.size)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.train.steps or (self.recipe.train.epochs or 0) * self.steps_per_epoch
+
+    @property
+    def checkpoint_every(self) -> int:
+        return self.recipe.train.checkpoint_every or math.ceil(self.steps / CHECKPOINTS)
+
+    def initial_model(self) -> nn.Module:
+        """The same on every worker."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.recipe.seed)
+            network = self.description.build(load_pretrained=True)
+        network.load_state_dict(self.borrowed_weights, strict=False)
+        return network
+
+
+def plan_training(
+    recipe: Recipe, dataset: Dataset, lender: SavedModel | None = None
+) -> TrainingPlan:
+    """`lender` is the model that the recipe takes its view estimator from."""
+    dataset.check_shards()
+    training, validation = training_and_validation(dataset, recipe.model.inputs, recipe.train)
+    angles: tuple[float, ...] = ()
+    borrowed = {}
+    if lender:
+        _check_lender(recipe, lender.description)
+        angles, weights = lender.description.angles, lender.network.state_dict()
+        borrowed = {name: weights[name] for name in weights if name.startswith("view_estimator.")}
+    elif recipe.model.learns_views:
+        angles = distinct_angles(dataset.labels[i] for i in training)
+        if not angles:
+            note("The dataset has no views to tell apart, so the gait weight is 1 throughout.")
+    description = Description(
+        model=recipe.model,
+        data=recipe.data,
+        test=recipe.test,
+        angles=angles,
+        dataset_fingerprint=dataset.manifest.fingerprint,
+        trained_on=signatures_by_person(dataset, training),
+        validated_on=signatures_by_person(dataset, validation),
+    )
+    return TrainingPlan(recipe, description, dataset.path, training, validation, borrowed)
+
+
+def view_lender(recipe: Recipe) -> str | None:
+    model = recipe.model
+    return (
+        model.view_estimator.source
+        if isinstance(model, MieConfig) and model.view_estimator
+        else None
+    )
+
+
+def _check_lender(recipe: Recipe, lender: Description) -> None:
+    theirs = lender.model.view_estimator if isinstance(lender.model, MieConfig) else None
+    if not theirs or not lender.angles:
+        raise InputError(
+            f"{view_lender(recipe)} has no view estimator. Set model.view_estimator.source to an "
+            "MIE model that was trained on a dataset with views."
+        )
+    if recipe.flattened()["model.view_estimator.backbone"] != theirs.backbone:
+        raise InputError(
+            f"The view estimator of {view_lender(recipe)} has another backbone. "
+            f"Set model.view_estimator.backbone={theirs.backbone}."
+        )

@@ -1,0 +1,1 @@
+"""Plain PyTorch: batches, models, losses, the training step, the embedder and metrics."""

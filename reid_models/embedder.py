@@ -1,0 +1,66 @@
+"""From footage to unit-length embeddings, a bounded number of clips at a time."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import nn
+
+from data_prep.footage import Footage
+from reid_models.augment import flipped
+from reid_models.batch import Batch, ClipReader, collate
+from reid_models.precision import Precision, place
+from reid_models.prefetch import prefetch
+from reid_models.protocols import TestOptions
+
+CLIPS_AT_ONCE = {"cpu": 8, "cuda": 32}
+
+
+class Embedder:
+    def __init__(
+        self,
+        network: nn.Module,
+        reader: ClipReader,
+        options: TestOptions,
+        device: torch.device,
+        precision: Precision,
+    ) -> None:
+        self.network, self.reader, self.options, self.device = network, reader, options, device
+        self.autocast = place(network, device, precision)
+
+    def __call__(
+        self, tracklets: Sequence[Footage], advance: Callable[[int], object] = lambda count: None
+    ) -> NDArray[np.float32]:
+        """(tracklets, D). `advance` hears how many tracklets each batch finished."""
+        counts = [self.reader.clips_to_cover(t) if self.options.all_clips else 1 for t in tracklets]
+        clips = [(i, number) for i, count in enumerate(counts) for number in range(count)]
+        size = CLIPS_AT_ONCE[self.device.type]
+        tasks = [clips[start : start + size] for start in range(0, len(clips), size)]
+
+        def read(task: list[tuple[int, int]]) -> Batch:
+            return collate([self.reader.fixed(tracklets[i], n, counts[i]) for i, n in task])
+
+        sums = torch.zeros(len(tracklets), 0)
+        was_training = self.network.training
+        self.network.eval()
+        with closing(prefetch(read, tasks, self.device)) as batches:
+            for task, batch in zip(tasks, batches, strict=True):
+                embeddings = self._embed(batch).cpu()
+                if not sums.numel():
+                    sums = torch.zeros(len(tracklets), embeddings.shape[1])
+                sums.index_add_(0, torch.tensor([i for i, _ in task]), embeddings)
+                advance(sum(number == counts[i] - 1 for i, number in task))
+        self.network.train(was_training)
+        return F.normalize(sums, dim=1, out=sums).numpy()
+
+    @torch.no_grad()
+    def _embed(self, batch: Batch) -> torch.Tensor:
+        views = [batch.as_floats()]
+        if self.options.flip:
+            views.append(flipped(views[0], torch.ones_like(batch.quality, dtype=torch.bool)))
+        with self.autocast:
+            embeddings = [self.network(view).embedding for view in views]
+        return F.normalize(torch.stack(embeddings).float(), dim=2).sum(dim=0)

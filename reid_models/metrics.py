@@ -1,0 +1,54 @@
+"""mAP and CMC from the ranks of the true matches. NumPy only, so that scoring starts fast."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """As fractions."""
+
+    mAP: float
+    mAP_trapezoid: float
+    rank1: float
+    rank5: float
+    rank10: float
+    rank20: float
+
+    def metrics(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Metrics)}
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    average_precision: float
+    trapezoid_precision: float  # as the official MARS code computes it
+    first_match: int  # its rank, from 1
+
+
+def judge(match_scores: NDArray[np.floating], sorted_wrong: NDArray[np.floating]) -> QueryResult:
+    """`sorted_wrong` holds the similarities of the wrong answers, in ascending order.
+
+    A wrong answer that ties with a match ranks ahead of it, so that neither collapsed embeddings
+    nor the order of the gallery can flatter a score.
+    """
+    best_first = np.sort(match_scores)[::-1]
+    hits = np.arange(1, len(best_first) + 1)
+    ranks = hits + len(sorted_wrong) - np.searchsorted(sorted_wrong, best_first, side="left")
+    precision = hits / ranks
+    precision_before = np.where(ranks > 1, (hits - 1) / np.maximum(ranks - 1, 1), 1.0)
+    return QueryResult(
+        float(precision.mean()), float((precision + precision_before).mean() / 2), int(ranks[0])
+    )
+
+
+def summarise(results: list[QueryResult]) -> Metrics:
+    first_matches = np.array([result.first_match for result in results])
+    return Metrics(
+        float(np.mean([result.average_precision for result in results])),
+        float(np.mean([result.trapezoid_precision for result in results])),
+        *(float(np.mean(first_matches <= rank)) for rank in (1, 5, 10, 20)),
+    )

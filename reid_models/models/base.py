@@ -1,0 +1,47 @@
+"""What every model is built from, and what it returns."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from data_prep.clips import Inputs
+from reid_models.batch import DataConfig
+from reid_models.config import Config
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a model must know beyond its own settings."""
+
+    data: DataConfig
+    people: int
+    angles: tuple[float, ...] = ()  # the view estimator's classes
+    load_pretrained: bool = False  # off when saved weights are about to replace them
+
+
+@dataclass
+class Outputs:
+    """The keys of `logits` and `features` name their losses in the log."""
+
+    embedding: Tensor  # (B, D)
+    logits: dict[str, Tensor] = field(default_factory=dict)  # (B, people), for cross-entropy
+    features: dict[str, Tensor] = field(default_factory=dict)  # (B, parts, D), for triplets
+    reconstruction: tuple[Tensor, Tensor] | None = None  # decoded and original, for the MSE
+    tokens: tuple[Tensor, Tensor] | None = None  # appearance and gait, for the alignment
+    view_logits: Tensor | None = None  # (B, angles)
+
+
+class ModelConfig(Config):
+    @property
+    @abstractmethod
+    def inputs(self) -> Inputs: ...
+
+    @property
+    def learns_views(self) -> bool:
+        """Whether training reads the view labels."""
+        return False
+
+    @abstractmethod
+    def build(self, context: Context) -> nn.Module:
+        """A module that maps a `Batch` to `Outputs`."""

@@ -1,0 +1,84 @@
+"""A model on disk: safetensors weights, and a description that includes its preprocessing."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from data_prep.errors import InputError
+from data_prep.schema import read_versioned
+from reid_models.batch import ClipReader, DataConfig
+from reid_models.models import AnyModelConfig
+from reid_models.models.base import Context
+from reid_models.protocols import TestOptions
+
+FORMAT_VERSION = 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+
+
+class Description(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: AnyModelConfig
+    data: DataConfig
+    test: TestOptions
+    angles: tuple[float, ...]  # the view estimator's classes; none means a gait weight of 1
+    dataset_fingerprint: str
+    # Each person's name, with the signatures of their footage.
+    trained_on: dict[str, list[str]]
+    validated_on: dict[str, list[str]]
+    step: int = 0
+
+    @property
+    def reader(self) -> ClipReader:
+        return ClipReader(self.model.inputs, self.data)
+
+    def build(self, load_pretrained: bool) -> nn.Module:
+        context = Context(self.data, len(self.trained_on), self.angles, load_pretrained)
+        return self.model.build(context)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return read_versioned(folder / DESCRIPTION, cls, FORMAT_VERSION)
+        except (OSError, ValidationError) as error:
+            raise InputError(
+                f"{folder / DESCRIPTION} is missing or damaged. Name a model that gaitfuse saved."
+            ) from error
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    description: Description
+    network: nn.Module
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        state = {
+            name: value.cpu().contiguous() for name, value in self.network.state_dict().items()
+        }
+        save_file(state, folder / WEIGHTS)
+        (folder / DESCRIPTION).write_text(self.description.model_dump_json(indent=1), "utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Needs no model hub, and runs nothing that the folder holds."""
+        description = Description.read(folder)
+        network = description.build(load_pretrained=False)
+        try:
+            network.load_state_dict(load_file(folder / WEIGHTS))
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise InputError(
+                f"{folder / WEIGHTS} is missing, damaged or another model's "
+                f"({str(error).splitlines()[0]}). Copy the model again."
+            ) from error
+        return cls(description, network.eval())
+
+
+def weights_sha256(folder: Path) -> str:
+    with (folder / WEIGHTS).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,53 @@
+"""The training step: the same on one device and under DDP."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from reid_models.augment import AugmentConfig, augment
+from reid_models.batch import Batch
+from reid_models.distributed import GlobalBatchNorm, worker_count
+from reid_models.losses import LossConfig, compute_losses
+from reid_models.optimizer import OptimizerConfig
+from reid_models.precision import Precision, place
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: nn.Module,
+        augmentation: AugmentConfig,
+        loss: LossConfig,
+        optimizer: OptimizerConfig,
+        device: torch.device,
+        precision: Precision,
+    ) -> None:
+        self.augmentation, self.loss = augmentation, loss
+        self.autocast = place(model, device, precision)
+        self.optimizer = optimizer.build(model)
+        self.is_distributed = worker_count() > 1
+        self.model = model
+        if self.is_distributed:
+            # Global batch norm keeps the buffers equal, so there is nothing to broadcast.
+            self.model = DistributedDataParallel(
+                model, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+        self.model.train()
+
+    def step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
+        """Updates the weights and returns this worker's losses, without waiting for the device."""
+        for group in self.optimizer.param_groups:
+            group["lr"].fill_(rate * group["lr_scale"])
+        return self._update(batch)
+
+    def _update(self, batch: Batch) -> dict[str, Tensor]:
+        batch = augment(batch.as_floats(), self.augmentation)
+        self.optimizer.zero_grad()
+        with self.autocast, GlobalBatchNorm() if self.is_distributed else nullcontext():
+            outputs = self.model(batch)
+        losses = compute_losses(outputs, batch, self.loss)
+        losses["total"].backward()
+        self.optimizer.step()
+        return {name: value.detach() for name, value in losses.items()}
