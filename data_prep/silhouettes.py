@@ -30,7 +30,7 @@ def align(mask: Pixels) -> Pixels | None:
 
 
 def gait_energy_image(silhouettes: list[Pixels]) -> Pixels:
-    return np.mean(silhouettes, axis=0, dtype=np.float32).round().astype(np.uint8)
+    return np.asarray(np.mean(silhouettes, axis=0, dtype=np.float32).round(), np.uint8)
 
 
 def quality(silhouette: Pixels) -> float:
@@ -40,7 +40,8 @@ def quality(silhouette: Pixels) -> float:
     if not outlines:
         return 0.0
     largest = max(outlines, key=cv2.contourArea)
-    filled = cv2.drawContours(np.zeros_like(body), [largest], 0, 1, cv2.FILLED)
+    filled = np.zeros_like(body)
+    cv2.drawContours(filled, [largest], 0, 1, cv2.FILLED)
     overlap = cv2.countNonZero(filled & body) / cv2.countNonZero(filled | body)
     widths = filled.sum(axis=1)
     top_width = widths[widths > 0][:HEAD_ROWS].mean()

@@ -151,5 +151,5 @@ def _write_walk(
     for number in range(1, frames + 1):
         frame, mask = render(walker, heading, start + number, scene)
         lit = (frame * light).clip(0, 255).astype(np.uint8)
-        (folders[0] / f"{number:04d}.jpg").write_bytes(cv2.imencode(".jpg", lit[..., ::-1])[1])
-        (folders[1] / f"{number:04d}.png").write_bytes(cv2.imencode(".png", mask)[1])
+        cv2.imencode(".jpg", lit[..., ::-1])[1].tofile(folders[0] / f"{number:04d}.jpg")
+        cv2.imencode(".png", mask)[1].tofile(folders[1] / f"{number:04d}.png")

@@ -2,5 +2,6 @@
 
 import os
 
-# MLflow reads this when it is imported, and this is biometric data.
+# Before MLflow is imported. This is biometric data, so nothing is sent to its makers.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

@@ -35,6 +35,8 @@ class TrainConfig(Config):
     fold: NonNegativeInt = 0
     checkpoint_every: PositiveInt | None = None  # steps; by default a tenth of the run
     precision: Precision = "auto"
+    cuda_graph: bool = True  # with one GPU worker
+    whitening_batches: Annotated[int, Field(ge=1, le=256)] = 32  # for a model that whitens
 
     @property
     def batch_shape(self) -> BatchShape:

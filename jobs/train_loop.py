@@ -15,6 +15,7 @@ from data_prep.dataset import Dataset
 from data_prep.errors import Diverged
 from jobs.selection import as_test
 from jobs.train_plan import TrainingPlan
+from reid_models.calibration import fit_whitenings
 from reid_models.distributed import gather, total, worker_count, worker_rank
 from reid_models.embedder import Embedder
 from reid_models.prefetch import prefetch
@@ -63,7 +64,13 @@ def training_events(
     recipe, description, dataset = plan.recipe, plan.description, Dataset(plan.dataset)
     network = plan.initial_model()
     trainer = Trainer(
-        network, recipe.augment, recipe.loss, recipe.optimizer, device, recipe.train.precision
+        network,
+        recipe.augment,
+        recipe.loss,
+        recipe.optimizer,
+        device,
+        recipe.train.precision,
+        recipe.train.cuda_graph,
     )
     angles = description.angles if recipe.model.learns_views else ()
     batches = TrainingBatches(
@@ -86,6 +93,9 @@ def training_events(
                 yield Report(step, len(window), losses, rate, time.perf_counter() - started, waited)
                 if is_checkpoint:
                     _check_weights(network, step)
+                    if hasattr(network, "whitenings"):
+                        sample = prefetch(read, range(recipe.train.whitening_batches), device)
+                        fit_whitenings(network, sample, recipe.augment, trainer.autocast)
                     scores = _validate(plan, dataset, network, device) if plan.validation else {}
                     score = scores.get("mAP", 0.0)  # without validation, the latest is the best
                     model = SavedModel(description.model_copy(update={"step": step}), network)

@@ -34,7 +34,8 @@ def compute_losses(outputs: Outputs, batch: Batch, config: LossConfig) -> dict[s
         )
     triplet = batch_hard_triplet if config.mining == "hard" else batch_all_triplet
     for name, features in outputs.features.items():
-        losses[name] = triplet(gather(_wide(features)), people, config.margin)
+        present = gather(outputs.present[name].long()).bool() if name in outputs.present else None
+        losses[name] = triplet(gather(_wide(features)), *pairs(people, present), config.margin)
     if outputs.reconstruction:  # MIE equation 7
         decoded, original = outputs.reconstruction
         losses["mse"] = F.mse_loss(_wide(decoded), _wide(original).detach())
@@ -52,28 +53,38 @@ def compute_losses(outputs: Outputs, batch: Batch, config: LossConfig) -> dict[s
     return {"total": torch.stack(terms).sum(), **losses}
 
 
-def batch_hard_triplet(features: Tensor, people: Tensor, margin: float) -> Tensor:
+def pairs(people: Tensor, present: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Which pairs are positive and which negative, each (B, B). Absent clips are in neither."""
+    same = people[:, None] == people[None, :]
+    counts = ~torch.eye(len(people), dtype=torch.bool, device=people.device)
+    if present is not None:
+        counts &= present[:, None] & present[None, :]
+    return same & counts, ~same & counts
+
+
+def batch_hard_triplet(
+    features: Tensor, positive: Tensor, negative: Tensor, margin: float
+) -> Tensor:
     """MIE equation 6, averaged over anchors and parts. `features` is (B, parts, D)."""
     distances = _distances(features)
-    same = people[:, None] == people[None, :]
-    farthest_positive = distances.masked_fill(~same, 0).amax(dim=2)
-    nearest_negative = distances.masked_fill(same, torch.inf).amin(dim=2)
+    farthest_positive = distances.masked_fill(~positive, 0).amax(dim=2)
+    nearest_negative = distances.masked_fill(~negative, torch.inf).amin(dim=2)
     return F.relu(farthest_positive - nearest_negative + margin).mean()
 
 
-def batch_all_triplet(features: Tensor, people: Tensor, margin: float) -> Tensor:
+def batch_all_triplet(
+    features: Tensor, positive: Tensor, negative: Tensor, margin: float
+) -> Tensor:
     """For each part, the mean of all non-zero triplet terms. `features` is (B, parts, D).
 
     The negatives that violate a positive are a prefix of the anchor's sorted negatives, so
     running sums replace the B x B x B table of terms.
     """
     distances = _distances(features)
-    same = people[:, None] == people[None, :]
-    is_positive = same & ~torch.eye(len(people), dtype=torch.bool, device=people.device)
-    negatives = distances.masked_fill(same, torch.inf).sort(dim=2).values
+    negatives = distances.masked_fill(~negative, torch.inf).sort(dim=2).values
     limits = distances + margin
-    violations = torch.searchsorted(negatives, limits) * is_positive
-    running = F.pad(negatives.nan_to_num(nan=torch.nan, posinf=0).cumsum(dim=2), (1, 0))
+    violations = torch.searchsorted(negatives, limits) * positive
+    running = F.pad(negatives.masked_fill(negatives.isinf(), 0).cumsum(dim=2), (1, 0))
     sums = (violations * limits - running.gather(2, violations)).sum(dim=(1, 2))
     return (sums / violations.sum(dim=(1, 2)).clamp(min=1)).mean()
 

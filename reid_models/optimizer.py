@@ -58,5 +58,6 @@ class OptimizerConfig(Config):
             groups,
             weight_decay=self.weight_decay,
             decoupled_weight_decay=self.name == "adamw",
+            capturable=next(model.parameters()).is_cuda,
             fused=True,
         )

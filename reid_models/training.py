@@ -8,6 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from reid_models.augment import AugmentConfig, augment
 from reid_models.batch import Batch
+from reid_models.cuda_graph import GraphedStep, Step
 from reid_models.distributed import GlobalBatchNorm, worker_count
 from reid_models.losses import LossConfig, compute_losses
 from reid_models.optimizer import OptimizerConfig
@@ -23,6 +24,7 @@ class Trainer:
         optimizer: OptimizerConfig,
         device: torch.device,
         precision: Precision,
+        cuda_graph: bool = True,
     ) -> None:
         self.augmentation, self.loss = augmentation, loss
         self.autocast = place(model, device, precision)
@@ -35,12 +37,17 @@ class Trainer:
                 model, broadcast_buffers=False, gradient_as_bucket_view=True
             )
         self.model.train()
+        self.update: Step = self._update
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True  # every step has the same shapes
+            if cuda_graph and not self.is_distributed:
+                self.update = GraphedStep(self._update)
 
     def step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
         """Updates the weights and returns this worker's losses, without waiting for the device."""
         for group in self.optimizer.param_groups:
             group["lr"].fill_(rate * group["lr_scale"])
-        return self._update(batch)
+        return self.update(batch)
 
     def _update(self, batch: Batch) -> dict[str, Tensor]:
         batch = augment(batch.as_floats(), self.augmentation)

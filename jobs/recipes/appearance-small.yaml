@@ -6,3 +6,4 @@ data:
   size: [128, 64]
 train:
   steps: 300
+  checkpoint_every: 100

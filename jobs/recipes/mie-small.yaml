@@ -8,8 +8,11 @@ model:
     backbone: resnet18.a1_in1k
 data:
   size: [128, 64]
+augment:
+  crop: 0 # it scored lower in cross-validation
 optimizer:
-  lr: 3.0e-4
-  schedule: constant
+  lr: 1.0e-3
+  schedule: cosine
 train:
-  steps: 300
+  steps: 150
+  checkpoint_every: 50

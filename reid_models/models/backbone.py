@@ -37,7 +37,7 @@ class Pretrained(nn.Module):
 
     def __init__(self, name: str, weights: str, size: Size, load: bool) -> None:
         super().__init__()
-        self.network: Any = _create(name, weights if load else RANDOM, size)
+        self.network = _create(name, weights if load else RANDOM, size)
         for statistic in ("mean", "std"):
             values = self.network.pretrained_cfg[statistic]
             self.register_buffer(statistic, torch.tensor(values).view(-1, 1, 1))
@@ -81,7 +81,7 @@ class Backbone(Pretrained):
         return maps[0]
 
 
-def _create(name: str, weights: str, size: Size) -> nn.Module:
+def _create(name: str, weights: str, size: Size) -> Any:
     if ":" in name or not timm.is_model(name):
         nearest = suggest(name, timm.list_models())
         hint = nearest if nearest.startswith("Did") else "timm.list_models() names them."

@@ -27,6 +27,7 @@ class Outputs:
     embedding: Tensor  # (B, D)
     logits: dict[str, Tensor] = field(default_factory=dict)  # (B, people), for cross-entropy
     features: dict[str, Tensor] = field(default_factory=dict)  # (B, parts, D), for triplets
+    present: dict[str, Tensor] = field(default_factory=dict)  # (B,), for features that may lack
     reconstruction: tuple[Tensor, Tensor] | None = None  # decoded and original, for the MSE
     tokens: tuple[Tensor, Tensor] | None = None  # appearance and gait, for the alignment
     view_logits: Tensor | None = None  # (B, angles)

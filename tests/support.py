@@ -1,0 +1,66 @@
+"""What tests and benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from data_prep.dataset import Dataset
+from data_prep.layouts import read_source
+from data_prep.shards import plan_shards, seal, write_shard
+
+ROOT = Path(__file__).parents[1]
+GAITFUSE = Path(sys.executable).with_name("gaitfuse")
+
+# Each model at a size that trains in a second or two, from random weights.
+_CNN = ["model.backbone=test_resnet", "model.weights=random", "data.size=[128,64]"]
+_VIT = ["model.backbone=test_vit", "model.weights=random", "data.size=[64,32]"]
+_GAITSET = ["model.gaitset.channels=[4,8,8]", "model.gaitset.strip_width=8"]
+_VIEWS = ["model.view_estimator.backbone=test_resnet", "model.view_estimator.weights=random"]
+TINY = {
+    "appearance": _CNN,
+    "fusion": [*_VIT, *_GAITSET, "model.stripes=2", "model.stage=1", "train.whitening_batches=4"],
+    "gaitset": ["model.channels=[4,8,8]", "model.strip_width=8"],
+    "mie": [*_CNN, *_VIEWS, "model.stripes=4", "model.width=16"],
+    "mtla": [*_VIT, *_GAITSET, "model.tokens=null"],
+}
+
+
+def tiny(recipe, *overrides):
+    common = ["data.tracklet_length=2", "data.silhouettes=3", "train.batch=[4,2]", "train.steps=3"]
+    return [*TINY[recipe.removesuffix("-small")], *common, *overrides]
+
+
+def write_dataset(source, target):
+    """What `prepare` writes for a source that names its splits, without starting Ray."""
+    found = read_source(source)
+    target.mkdir(parents=True)
+    seal(target, [write_shard(p, target) for p in plan_shards(found.tracklets)], found.skipped, {})
+    return Dataset(target)
+
+
+def unpack(archive, folder):
+    """Unpacks NAME.tar.gz, which holds one folder NAME."""
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder, filter="data")
+    return Path(folder, Path(archive).name.removesuffix(".tar.gz"))
+
+
+def gaitfuse(*arguments, cwd, program=GAITFUSE, timeout=600, **environment):
+    return subprocess.run(
+        [program, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+
+
+def gaitfuse_json(*arguments, **options):
+    """Fails unless standard output is one JSON object and nothing else."""
+    result = gaitfuse(*arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
