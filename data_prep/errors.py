@@ -12,6 +12,11 @@ class Diverged(Exception):
     """Training stopped because the loss or the weights were no longer finite."""
 
 
+def first_line(error: Exception) -> str:
+    """Enough of a library's error to quote in ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else all of them."""
     options = sorted(choices)

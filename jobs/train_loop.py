@@ -20,9 +20,7 @@ from reid_models.distributed import gather, total, worker_count, worker_rank
 from reid_models.embedder import Embedder
 from reid_models.prefetch import prefetch
 from reid_models.protocols import CrossCamera, TestOptions
-from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import SavedModel
-from reid_models.training import Trainer
 
 # Reading a loss waits for the GPU, so it is done only now and then.
 STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
@@ -61,21 +59,8 @@ def training_events(
     plan: TrainingPlan, device: torch.device
 ) -> Generator[Report | Checkpoint, None, None]:
     """Trains. Every worker yields the same kinds of event at the same steps."""
-    recipe, description, dataset = plan.recipe, plan.description, Dataset(plan.dataset)
-    network = plan.initial_model()
-    trainer = Trainer(
-        network,
-        recipe.augment,
-        recipe.loss,
-        recipe.optimizer,
-        device,
-        recipe.train.precision,
-        recipe.train.cuda_graph,
-    )
-    angles = description.angles if recipe.model.learns_views else ()
-    batches = TrainingBatches(
-        dataset, plan.training, description.reader, recipe.train.batch_shape, angles, recipe.seed
-    )
+    recipe, network, batches = plan.recipe, plan.initial_model(), plan.batches()
+    trainer = plan.trainer(network, device)
     read = partial(batches.read, rank=worker_rank(), workers=worker_count())
     best, window, waited = -math.inf, [], 0.0
     with closing(prefetch(read, range(plan.steps), device)) as stream:
@@ -96,9 +81,11 @@ def training_events(
                     if hasattr(network, "whitenings"):
                         sample = prefetch(read, range(recipe.train.whitening_batches), device)
                         fit_whitenings(network, sample, recipe.augment, trainer.autocast)
-                    scores = _validate(plan, dataset, network, device) if plan.validation else {}
+                    scores = (
+                        _validate(plan, batches.dataset, network, device) if plan.validation else {}
+                    )
                     score = scores.get("mAP", 0.0)  # without validation, the latest is the best
-                    model = SavedModel(description.model_copy(update={"step": step}), network)
+                    model = SavedModel(plan.description.model_copy(update={"step": step}), network)
                     yield Checkpoint(model, scores, is_best=score >= best)
                     best = max(best, score)
                 window, waited, started = [], 0.0, time.perf_counter()

@@ -13,7 +13,9 @@ from jobs.console import note
 from jobs.recipe import Recipe
 from jobs.selection import signatures_by_person, training_and_validation
 from reid_models.models.mie import MieConfig
+from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import Description, SavedModel
+from reid_models.training import Trainer
 from reid_models.views import distinct_angles
 
 CHECKPOINTS = 10  # in a run, unless the recipe says how often
@@ -47,6 +49,30 @@ class TrainingPlan:
             network = self.description.build(load_pretrained=True)
         network.load_state_dict(self.borrowed_weights, strict=False)
         return network
+
+    def trainer(self, network: nn.Module, device: torch.device) -> Trainer:
+        recipe = self.recipe
+        return Trainer(
+            network,
+            recipe.augment,
+            recipe.loss,
+            recipe.optimizer,
+            device,
+            recipe.train.precision,
+            recipe.train.cuda_graph,
+        )
+
+    def batches(self) -> TrainingBatches:
+        recipe, description = self.recipe, self.description
+        angles = description.angles if recipe.model.learns_views else ()
+        return TrainingBatches(
+            Dataset(self.dataset),
+            self.training,
+            description.reader,
+            recipe.train.batch_shape,
+            angles,
+            recipe.seed,
+        )
 
 
 def plan_training(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, first_line
 from reid_models.batch import Batch
 
 Step = Callable[[Batch], dict[str, Tensor]]
@@ -46,5 +46,5 @@ class GraphedStep:
         except RuntimeError as error:
             raise InputError(
                 f"The training step cannot be recorded as a CUDA graph "
-                f"({str(error).splitlines()[0]}). Set train.cuda_graph=false."
+                f"({first_line(error)}). Set train.cuda_graph=false."
             ) from error

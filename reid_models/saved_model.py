@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, first_line
 from data_prep.schema import read_versioned
 from reid_models.batch import ClipReader, DataConfig
 from reid_models.models import AnyModelConfig
@@ -74,7 +74,7 @@ class SavedModel:
         except (OSError, RuntimeError, SafetensorError) as error:
             raise InputError(
                 f"{folder / WEIGHTS} is missing, damaged or another model's "
-                f"({str(error).splitlines()[0]}). Copy the model again."
+                f"({first_line(error)}). Copy the model again."
             ) from error
         return cls(description, network.eval())
 

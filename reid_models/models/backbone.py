@@ -8,7 +8,7 @@ import torch
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
-from data_prep.errors import InputError, suggest
+from data_prep.errors import InputError, first_line, suggest
 from data_prep.images import Size
 
 HUB, RANDOM = "hub", "random"
@@ -53,6 +53,7 @@ class Backbone(Pretrained):
     `stage` picks the stage or block whose output is taken, and later ones are removed.
     """
 
+    @torch.enable_grad()
     def __init__(self, name: str, weights: str, size: Size, load: bool, stage: int = -1) -> None:
         super().__init__(name, weights, size, load)
         if not hasattr(self.network, "forward_intermediates"):
@@ -104,7 +105,7 @@ def _create(name: str, weights: str, size: Size) -> Any:
         source = "the Hugging Face hub" if weights == HUB else weights
         raise WeightsUnavailable(
             f"The weights of '{name}' could not be loaded from {source}: "
-            f"{str(error).splitlines()[0]}\nConnect to the hub, or set that backbone's weights "
+            f"{first_line(error)}\nConnect to the hub, or set that backbone's weights "
             "to a file (model.weights=FILE.safetensors), or start from nothing "
             "(model.weights=random)."
         ) from error

@@ -1,0 +1,49 @@
+import socket
+
+import pytest
+
+from cluster.errors import ClusterError
+from cluster.workers import NodeGroup, Workers, plan_workers
+from tests.support import gaitfuse
+
+COUNTS = [1, 2, 4, 8, 16, 32]
+LAPTOP = [NodeGroup(cpus=6, gpus=0, count=1)]
+GPUS = [NodeGroup(cpus=4, gpus=0, count=1), NodeGroup(cpus=6, gpus=3, count=2)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "wanted", "device", "expected"),
+    [
+        (LAPTOP, None, "auto", Workers(1, 6, False)),
+        (LAPTOP, 4, "auto", Workers(4, 1, False)),
+        (GPUS, None, "auto", Workers(4, 3, True)),
+        (GPUS, 1, "gpu", Workers(1, 4, True)),
+        (GPUS, 4, "cpu", Workers(4, 3, False)),
+        ([*LAPTOP, NodeGroup(8, 1, count=0)], 2, "auto", Workers(2, 3, False)),
+    ],
+)
+def test_workers_fit_the_nodes(nodes, wanted, device, expected):
+    assert plan_workers(nodes, wanted, device, COUNTS) == expected
+
+
+@pytest.mark.parametrize(
+    ("nodes", "wanted", "device", "message"),
+    [
+        (LAPTOP, 8, "auto", "room for 6.*--workers 4"),
+        (LAPTOP, None, "gpu", "room for 0.*--device cpu"),
+        (GPUS, 8, "auto", "8 GPU workers: it has room for 6"),
+    ],
+)
+def test_what_can_never_fit_is_refused(nodes, wanted, device, message):
+    with pytest.raises(ClusterError, match=message):
+        plan_workers(nodes, wanted, device, COUNTS)
+
+
+def test_a_cluster_that_does_not_answer_is_reported(source, tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        result = gaitfuse("prepare", source, "data", cwd=tmp_path, timeout=60, RAY_ADDRESS=address)
+    assert result.returncode == 2
+    assert f"Cannot join the Ray cluster at RAY_ADDRESS={address}" in result.stderr
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,92 @@
+import io
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from data_prep import images, silhouettes
+
+
+def encoded(image, format="PNG"):
+    buffer = io.BytesIO()
+    image.save(buffer, format)
+    return buffer.getvalue()
+
+
+def figure():
+    """64 rows tall: a head of 8 columns on a trunk of 18."""
+    mask = np.zeros((100, 80), np.uint8)
+    mask[20:30, 36:44] = mask[30:84, 31:49] = 255
+    return mask
+
+
+def test_every_kind_of_mask_gives_the_same_body():
+    body = figure()
+    palette = Image.fromarray(body // 255).convert("P")
+    palette.putpalette([0, 0, 0, 128, 0, 0])
+    files = [
+        encoded(Image.fromarray(body)),
+        encoded(Image.fromarray(body // 255)),
+        encoded(Image.fromarray(body).convert("1")),
+        encoded(Image.fromarray(body.astype(np.uint16) * 257)),
+        encoded(palette),
+        encoded(Image.fromarray(body), "JPEG"),
+        encoded(Image.fromarray(np.dstack([np.full_like(body, 90)] * 3 + [body]))),
+    ]
+    for file in files:
+        np.testing.assert_array_equal(images.decode_mask(file), body)
+
+
+def test_noise_in_a_blank_jpeg_is_no_body():
+    noise = np.random.default_rng(0).integers(0, 9, (64, 64), np.uint8)
+    assert not images.decode_mask(encoded(Image.fromarray(noise), "JPEG")).any()
+
+
+def test_frames_are_rgb():
+    assert images.decode_frame(encoded(Image.new("RGB", (2, 2), "red")))[0, 0].tolist() == [
+        255,
+        0,
+        0,
+    ]
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    with pytest.raises(images.UnreadableImage, match="over the limit"):
+        images.check_header(encoded(Image.new("1", (8000, 8000))))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_alignment_is_the_fields(seed):
+    rng = np.random.default_rng(seed)
+    mask = np.zeros(rng.integers(60, 240, 2), np.uint8)
+    for _ in range(3):
+        ends = (rng.integers(0, mask.shape[::-1]).tolist() for _ in range(2))
+        cv2.line(mask, *ends, 255, 9)
+    rows = np.where(mask.sum(axis=1) > 0)[0]
+    body = mask[rows.min() : rows.max() + 1]
+    body = cv2.resize(
+        body, (int(64 * body.shape[1] / len(body)), 64), interpolation=cv2.INTER_CUBIC
+    )
+    centre = next(x for x in range(body.shape[1]) if body[:, : x + 1].sum() > body.sum() / 2)
+    expected = np.pad(body, ((0, 0), (22, 22)))[:, centre : centre + 44]
+    np.testing.assert_array_equal(silhouettes.align(mask), expected)
+
+
+def test_a_speck_gives_no_silhouette():
+    assert silhouettes.align(np.pad(np.full((3, 3), 255, np.uint8), 30)) is None
+
+
+def test_the_gei_is_the_mean():
+    frames = [np.full((64, 44), value, np.uint8) for value in (255, 255, 0)]
+    assert (silhouettes.gait_energy_image(frames) == 170).all()
+
+
+def test_quality_falls_with_holes_fragments_and_a_missing_head():
+    holed, broken, headless = figure(), figure(), figure()
+    holed[40:70, 35:45] = broken[56:60] = headless[:30] = 0
+    whole, *damaged = (
+        silhouettes.quality(silhouettes.align(mask)) for mask in (figure(), holed, broken, headless)
+    )
+    assert whole == 1
+    assert damaged == pytest.approx([1 - 300 / 1052, 548 / 980, 0])
