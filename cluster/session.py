@@ -3,13 +3,17 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import psutil
 
 from cluster.errors import ClusterError
 
@@ -37,22 +41,26 @@ def ray_session() -> Iterator[None]:
     settings = DEFAULTS | (EMBEDDED if address == "local" else {})
     unset = {name: value for name, value in settings.items() if name not in os.environ}
     with _environment(unset), tempfile.TemporaryDirectory(prefix="gaitfuse-") as empty:
-        import ray
         from ray.job_config import JobConfig
 
         # Workers import from the driver's current folder and its script's, where a user's own
         # `jobs/` would shadow ours. This entry goes ahead of both.
         ours_first = JobConfig(_py_driver_sys_path=[str(Path(__file__).parents[1])])
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False, "job_config": ours_first}
+        daemons: set[psutil.Process] = set()
         try:
-            with chdir(empty):
-                if address == "local":
+            if address == "local":
+                with chdir(empty), _ctrl_c_deferred():
+                    before = set(psutil.Process().children())
                     _start(Path(empty), quiet)
-                else:
+                    daemons = set(psutil.Process().children()) - before
+            else:
+                with chdir(empty):
                     _join(address, quiet)
             yield
         finally:
-            ray.shutdown(wait_for_processes=True)
+            with _ctrl_c_deferred():
+                _stop(daemons)
 
 
 def _start(empty: Path, options: dict) -> None:
@@ -72,6 +80,20 @@ def _start(empty: Path, options: dict) -> None:
         )
 
 
+def _stop(daemons: set[psutil.Process]) -> None:
+    """Ray leaves its agents and workers to notice that it has gone, which young ones never do."""
+    import ray
+
+    offspring = []
+    for daemon in daemons:
+        with suppress(psutil.NoSuchProcess):
+            offspring += daemon.children(recursive=True)
+    ray.shutdown(wait_for_processes=True)
+    for process in offspring:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def _join(address: str, options: dict) -> None:
     import ray
 
@@ -88,6 +110,22 @@ def _join(address: str, options: dict) -> None:
             f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}\nSet it to the head "
             "node's HOST:PORT, with the cluster's RAY_AUTH_TOKEN, or unset it to run here."
         ) from error
+
+
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Ray cannot clean up after a start or a stop that was cut short."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager

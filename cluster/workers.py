@@ -8,7 +8,7 @@ from cluster.errors import ClusterError
 
 Device = Literal["auto", "cpu", "gpu"]
 
-MOST_CPUS = {"cpu": 16, "gpu": 4}  # a GPU worker's cores only decode
+MOST_CPUS = {"cpu": 16, "gpu": 9}  # a GPU worker has one to drive it, and the rest decode
 UNLIMITED = 10**6
 
 

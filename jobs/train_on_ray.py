@@ -1,9 +1,7 @@
 """The training loop on Ray Train. Workers send their reports to the driver, which owns MLflow."""
 
 import logging
-import signal
 import tempfile
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,7 +26,7 @@ def train_on_ray(
     """Keeps the best and the latest checkpoint under `folder`."""
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     events = Queue(actor_options={"num_cpus": 0})
-    trainer = TorchTrainer(
+    trainer = _Interruptible(
         _work,
         train_loop_config={"plan": ray.put(plan), "events": events, "folder": folder / CHECKPOINTS},
         scaling_config=ray.train.ScalingConfig(
@@ -47,22 +45,23 @@ def train_on_ray(
         while (event := events.get()) is not None:
             listen(event)
 
-    interrupt = signal.getsignal(signal.SIGINT)
-    with ThreadPoolExecutor(1) as pool:
-        relaying = pool.submit(relay)
-        try:
-            trainer.fit()
-        except ray.train.WorkerGroupError as error:
-            raise _cause(error) from None
-        except SystemExit as error:
-            # Ray Train answers Ctrl-C by stopping its workers and exiting with status 0.
-            raise error if error.code else KeyboardInterrupt() from None
-        finally:
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGINT, interrupt)
-            events.put(None)
-    events.shutdown(force=True)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            relaying = pool.submit(relay)
+            try:
+                trainer.fit()
+            finally:
+                events.put(None)
+    except ray.train.WorkerGroupError as error:
+        raise _cause(error) from None
+    finally:
+        events.shutdown(force=True)  # any worker that is still running ends at its next report
     relaying.result()
+
+
+class _Interruptible(TorchTrainer):
+    def _register_sigint_handler(self, controller: object) -> None:
+        """Ray Train's own handler ends the process at once, with the run still open in MLflow."""
 
 
 def _work(config: dict[str, Any]) -> None:

@@ -45,7 +45,7 @@ class Batch:
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def pinned(self) -> "Batch":
+    def pin_memory(self) -> "Batch":
         return Batch(**{name: tensor.pin_memory() for name, tensor in self.tensors().items()})
 
     def to(self, device: torch.device) -> "Batch":

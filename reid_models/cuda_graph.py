@@ -10,7 +10,7 @@ from reid_models.batch import Batch
 
 Step = Callable[[Batch], dict[str, Tensor]]
 
-WARM_UP_STEPS = 3  # in which the optimiser's state is made and cuDNN picks its kernels
+WARM_UP_STEPS = 3  # in which the optimiser's state and the libraries' workspaces are made
 
 
 class GraphedStep:
@@ -38,7 +38,7 @@ class GraphedStep:
     def _record(self, batch: Batch) -> None:
         self.input = Batch(**{name: tensor.clone() for name, tensor in batch.tensors().items()})
         try:
-            # Thread-local, because the prefetching threads go on pinning memory.
+            # Thread-local, because the prefetching thread goes on pinning memory.
             with torch.cuda.graph(
                 self.graph, stream=self.stream, capture_error_mode="thread_local"
             ):

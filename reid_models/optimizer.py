@@ -37,13 +37,18 @@ class OptimizerConfig(Config):
             if isinstance(module, Pretrained)
             for parameter in module.network.parameters()
         }
+        device = next(model.parameters()).device
         by_scale: dict[float, list[nn.Parameter]] = {}
         for parameter in model.parameters():
             if parameter.requires_grad:
                 scale = self.backbone_lr_scale if parameter in pretrained else 1.0
                 by_scale.setdefault(scale, []).append(parameter)
         groups = [
-            {"params": members, "lr_scale": scale, "lr": members[0].new_tensor(self.lr * scale)}
+            {
+                "params": members,
+                "lr_scale": scale,
+                "lr": torch.tensor(self.lr * scale, device=device),
+            }
             for scale, members in by_scale.items()
         ]
         if self.name == "sgd":
@@ -58,6 +63,6 @@ class OptimizerConfig(Config):
             groups,
             weight_decay=self.weight_decay,
             decoupled_weight_decay=self.name == "adamw",
-            capturable=next(model.parameters()).is_cuda,
+            capturable=device.type == "cuda",
             fused=True,
         )

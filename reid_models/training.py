@@ -38,10 +38,8 @@ class Trainer:
             )
         self.model.train()
         self.update: Step = self._update
-        if device.type == "cuda":
-            torch.backends.cudnn.benchmark = True  # every step has the same shapes
-            if cuda_graph and not self.is_distributed:
-                self.update = GraphedStep(self._update)
+        if cuda_graph and device.type == "cuda" and not self.is_distributed:
+            self.update = GraphedStep(self._update)
 
     def step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
         """Updates the weights and returns this worker's losses, without waiting for the device."""

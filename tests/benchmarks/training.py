@@ -32,14 +32,14 @@ def measure(name, overrides, dataset, device, seconds):
     random_weights = [f"{key}=random" for key in keys if key.endswith("weights")]
     endless = ["train.steps=1000000", "train.validation=none"]
     recipe = load_recipe(name, [*random_weights, *endless, *overrides])
-    events = training_events(plan_training(recipe, dataset), device)
-    next(events)  # warm-up
-    reports, end = [], time.perf_counter() + seconds
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
+    events = training_events(plan_training(recipe, dataset), device)
+    next(events), next(events)  # warm up, and use up what was read ahead meanwhile
+    reports, end = [], time.perf_counter() + seconds
     while len(reports) < 2 or time.perf_counter() < end:
         reports.append(next(events))
-    memory = torch.cuda.max_memory_reserved() / 1e9
+    memory = torch.cuda.max_memory_allocated() / 1e9
     events.close()
     assert all(isinstance(report, Report) for report in reports)
     return (

@@ -17,7 +17,7 @@ GPUS = [NodeGroup(cpus=4, gpus=0, count=1), NodeGroup(cpus=6, gpus=3, count=2)]
         (LAPTOP, None, "auto", Workers(1, 6, False)),
         (LAPTOP, 4, "auto", Workers(4, 1, False)),
         (GPUS, None, "auto", Workers(4, 3, True)),
-        (GPUS, 1, "gpu", Workers(1, 4, True)),
+        (GPUS, 1, "gpu", Workers(1, 6, True)),
         (GPUS, 4, "cpu", Workers(4, 3, False)),
         ([*LAPTOP, NodeGroup(8, 1, count=0)], 2, "auto", Workers(2, 3, False)),
     ],

@@ -18,7 +18,7 @@ from reid_models.embedder import Embedder
 from reid_models.models.base import Outputs
 from reid_models.optimizer import OptimizerConfig
 from reid_models.precision import uses_bf16
-from reid_models.prefetch import prefetch
+from reid_models.prefetch import by_processes, by_thread
 from reid_models.protocols import TestOptions
 from reid_models.sampling import BatchShape
 from reid_models.views import distinct_angles
@@ -100,20 +100,19 @@ def test_dropped_masks_look_like_none():
     assert 0 < batch.quality.sum() < 50
 
 
-def test_prefetch_keeps_order_reads_little_ahead_and_passes_errors_on():
-    asked = []
-
+@pytest.mark.parametrize("prefetch", [by_thread, by_processes])
+def test_prefetch_keeps_order_reads_little_ahead_and_passes_errors_on(prefetch, tmp_path):
     def make(number):
-        asked.append(number)
+        (tmp_path / str(number)).touch()
         if number == 20:
             raise InputError("unreadable")
         return Batch(people=torch.tensor([number]))
 
-    stream = prefetch(make, range(1000), CPU)
+    stream = prefetch(make, range(1000))
     assert [next(stream).people.item() for _ in range(20)] == list(range(20))
-    with pytest.raises(InputError, match="unreadable"):
+    with pytest.raises(InputError, match=r"^unreadable$"):
         next(stream)
-    assert max(asked) < 30
+    assert len(list(tmp_path.iterdir())) < 40
 
 
 def test_schedules():
