@@ -40,7 +40,7 @@ def ray_session() -> Iterator[None]:
     address = os.environ.get("RAY_ADDRESS") or "local"
     settings = DEFAULTS | (EMBEDDED if address == "local" else {})
     unset = {name: value for name, value in settings.items() if name not in os.environ}
-    with _environment(unset), tempfile.TemporaryDirectory(prefix="gaitfuse-") as empty:
+    with environment(unset), tempfile.TemporaryDirectory(prefix="gaitfuse-") as empty:
         from ray.job_config import JobConfig
 
         # Workers import from the driver's current folder and its script's, where a user's own
@@ -70,7 +70,7 @@ def _start(empty: Path, options: dict) -> None:
     # is in its home. Only Ray's daemons see that home; workers get the real one.
     (empty / "ray_bootstrap_config.yaml").write_text("{}")
     real_home = {"env_vars": {"HOME": str(Path.home())}}
-    with _environment({"HOME": str(empty)}):
+    with environment({"HOME": str(empty)}):
         ray.init(
             "local",
             include_dashboard=False,
@@ -129,7 +129,8 @@ def _ctrl_c_deferred() -> Iterator[None]:
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
+    """Sets environment variables for the length of the block."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:

@@ -16,7 +16,7 @@ UNLIMITED = 10**6
 class NodeGroup:
     cpus: int
     gpus: int
-    count: int
+    count: int  # at most
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,13 @@ class Workers:
     count: int
     cpus: int  # each
     use_gpu: bool
+
+    def is_free(self) -> bool:
+        import ray
+
+        free = ray.available_resources()
+        has_gpus = not self.use_gpu or free.get("GPU", 0) >= self.count
+        return has_gpus and free.get("CPU", 0) >= self.count * self.cpus
 
     def __str__(self) -> str:
         kind = "GPU" if self.use_gpu else "CPU"
@@ -45,10 +52,20 @@ def cluster_nodes() -> list[NodeGroup]:
     ]
 
 
+def running_gpus() -> int:
+    import ray
+
+    return int(ray.cluster_resources().get("GPU", 0))
+
+
 def plan_workers(
-    nodes: Sequence[NodeGroup], wanted: int | None, device: Device, allowed: Sequence[int]
+    nodes: Sequence[NodeGroup],
+    running_gpus: int,
+    wanted: int | None,
+    device: Device,
+    allowed: Sequence[int],
 ) -> Workers:
-    """Without a `wanted` count: one CPU worker, or as many GPUs as an `allowed` count can use."""
+    """Without a `wanted` count: one CPU worker, or the largest `allowed` count of running GPUs."""
     use_gpu = device == "gpu" or (device == "auto" and any(n.gpus and n.count for n in nodes))
 
     def capacity(cpus: int) -> int:
@@ -58,7 +75,7 @@ def plan_workers(
         )
 
     fitting = [count for count in allowed if count <= capacity(1)]
-    count = wanted or (max(fitting, default=1) if use_gpu else 1)
+    count = wanted or max((n for n in fitting if use_gpu and n <= running_gpus), default=1)
     if count > capacity(1):
         remedies = [f"use --workers {max(fitting)}"] if fitting else []
         remedies += ["use --device cpu"] if use_gpu else []

@@ -40,6 +40,9 @@ class Dataset:
         """Whether the tracklet has any `frames`, or any `silhouettes`."""
         return 1 in self._index[tracklet][f"has_{column}"]
 
+    def quality(self, tracklet: int) -> float:
+        return self._index[tracklet]["quality"]
+
     def footage(self, tracklet: int) -> "StoredFootage":
         return StoredFootage(self, self._index[tracklet])
 

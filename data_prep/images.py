@@ -13,6 +13,7 @@ Size = tuple[int, int]  # height, width
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_PIXELS = 40_000_000  # an 8K video frame has 33 million
+MOST_BODY_PARTS = 64  # a mask with only darker values numbers its parts
 JPEG_SIGNATURE = b"\xff\xd8"
 
 
@@ -37,14 +38,18 @@ def decode_frame(encoded: bytes) -> Pixels:
 
 
 def decode_mask(encoded: bytes) -> Pixels:
-    """0 or 255, (H, W), from a 0/255, 0/1, 1-bit, palette, JPEG or transparent image."""
-    image = _decode(encoded, cv2.IMREAD_UNCHANGED)
-    if image.ndim == 3:
-        is_cut_out = image.shape[2] == 4 and image[..., 3].min() < image[..., 3].max()
-        image = image[..., 3] if is_cut_out else image[..., :3].max(axis=2)
-    # A blank JPEG holds faint noise, which must not be stretched into a body.
-    brightest = 255 if encoded.startswith(JPEG_SIGNATURE) else image.max()
-    return (image > brightest // 2).view(np.uint8) * np.uint8(255)
+    """0 or 255, (H, W), from a two-valued, soft or transparent mask, or a map of body parts."""
+    image, is_coloured = _decode(encoded, cv2.IMREAD_UNCHANGED), False
+    if image.ndim == 3 and image.shape[2] == 4 and image[..., 3].min() < image[..., 3].max():
+        image = image[..., 3]
+    elif image.ndim == 3:
+        is_coloured = bool((image[..., :2] != image[..., 1:3]).any())
+        image = np.maximum(np.maximum(image[..., 0], image[..., 1]), image[..., 2])
+    if encoded.startswith(JPEG_SIGNATURE):
+        threshold = 127  # fixed, or the noise in a blank one would become a body
+    else:
+        threshold = 0 if is_coloured or image.max() < MOST_BODY_PARTS else image.max() // 2
+    return (image > threshold).view(np.uint8) * np.uint8(255)
 
 
 def resize(image: Pixels, size: Size) -> Pixels:

@@ -38,6 +38,7 @@ INDEX_SCHEMA = pa.schema(
         ("first_row", pa.int32()),
         ("has_frames", pa.binary()),  # one byte a moment
         ("has_silhouettes", pa.binary()),
+        ("quality", pa.float32()),  # the mean; 0 without silhouettes
         ("frames_sha256", pa.string()),
         ("masks_sha256", pa.string()),
         ("keypoints_sha256", pa.string()),

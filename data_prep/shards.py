@@ -160,6 +160,8 @@ def _describe(footage: LoadedFootage) -> dict[str, Any]:
         f"has_{column}": bytes(entry is not None for entry in footage.columns[column])
         for column in ("frames", "silhouettes")
     }
+    qualities = [quality for quality in footage.columns["quality"] if quality is not None]
+    description["quality"] = sum(qualities) / max(len(qualities), 1)
     for column in HASHED_COLUMNS:
         digest = hashlib.sha256()
         present = footage.positions(column)

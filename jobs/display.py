@@ -62,7 +62,7 @@ def show_scores(scores: "Scores") -> None:
             f"Skipped {scores.skipped_queries:,} queries that have no match on another camera."
         )
     if scores.left_out:
-        out.print(f"Left out {scores.left_out:,} test tracklets that lack what the model needs.")
+        out.print(f"Left out {scores.left_out:,} test tracklets that the model cannot take.")
 
 
 def show_embedding(result: "EmbedResult") -> None:

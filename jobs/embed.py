@@ -51,7 +51,7 @@ def embed(
         raise InputError(f"{dataset.path} has no {'/'.join(splits)} tracklets. Leave out --split.")
     found = load_model(model, storage_folder(storage))
     description = found.model.description
-    tracklets = usable(dataset, splits, description.model.inputs)
+    tracklets = usable(dataset, splits, description.reader)
     left_out = set(asked) - set(tracklets)
     options = description.test.changed(all_clips=all_clips, flip=flip)
     provenance = Provenance(

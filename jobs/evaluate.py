@@ -34,7 +34,7 @@ def evaluate(
     found = load_model(model, storage_folder(storage))
     description = found.model.description
     refuse_seen_people(seen_test_people(dataset, description))
-    tracklets = usable(dataset, TEST_SPLITS, description.model.inputs)
+    tracklets = usable(dataset, TEST_SPLITS, description.reader)
     ranking = CrossCamera([dataset.labels[i] for i in tracklets])
     options = description.test.changed(
         all_clips=all_clips, flip=flip, rerank=rerank, remove_camera_mean=remove_camera_mean

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from data_prep.clips import Inputs
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from data_prep.labels import TEST_SPLITS, Labels, on_several_cameras, shuffled
 from jobs.console import note
 from jobs.recipe import TrainConfig
+from reid_models.batch import ClipReader
 from reid_models.saved_model import Description
 
 SOURCE_OF = {"frames": "frames", "silhouettes": "masks"}
@@ -16,10 +16,10 @@ WITHOUT = {"frames": "'gaitset'", "silhouettes": "'fusion' or 'appearance'"}
 FOLD_SEED = 0  # not the recipe's, so that runs with different seeds validate on the same people
 
 
-def usable(dataset: Dataset, splits: Sequence[str], inputs: Inputs) -> list[int]:
+def usable(dataset: Dataset, splits: Sequence[str], reader: ClipReader) -> list[int]:
     """The tracklets of `splits` that have what a model needs. Says how many do not."""
     tracklets, named = dataset.in_splits(*splits), "/".join(splits)
-    for column in inputs.required_columns:
+    for column in reader.inputs.required_columns:
         kept = [i for i in tracklets if dataset.has(i, column)]
         if tracklets and not kept:
             raise InputError(
@@ -30,18 +30,29 @@ def usable(dataset: Dataset, splits: Sequence[str], inputs: Inputs) -> list[int]
         if lacking := len(tracklets) - len(kept):
             note(f"Left out {lacking} {named} tracklets that have no {SOURCE_OF[column]}.")
         tracklets = kept
+    if lowest := reader.config.min_quality:
+        kept = [i for i in tracklets if dataset.quality(i) >= lowest]
+        if tracklets and not kept:
+            raise InputError(
+                f"No {named} tracklet has a quality of {lowest}. Lower data.min_quality."
+            )
+        if poor := len(tracklets) - len(kept):
+            note(f"Left out {poor} {named} tracklets whose quality is under {lowest}.")
+        tracklets = kept
     return tracklets
 
 
 def training_and_validation(
-    dataset: Dataset, inputs: Inputs, config: TrainConfig
+    dataset: Dataset, reader: ClipReader, config: TrainConfig
 ) -> tuple[list[int], list[int]]:
     def people(tracklets: list[int]) -> set[str]:
         return {dataset.labels[i].person for i in tracklets}
 
-    training, validation = usable(dataset, ["train"], inputs), []
+    training, validation = usable(dataset, ["train"], reader), []
     if config.validation == "held-out":
-        validation = usable(dataset, ["val"], inputs)
+        validation = usable(dataset, ["val"], reader)
+        if shared := people(training) & people(validation):
+            note(f"{len(shared)} people are in both train and val, which flatters validation.")
         if not validation:
             matchable = on_several_cameras(dataset.labels[i] for i in training)
             held_out = set(shuffled(matchable, FOLD_SEED)[config.fold :: config.folds])
@@ -82,12 +93,7 @@ def signatures_by_person(dataset: Dataset, tracklets: Sequence[int]) -> dict[str
 
 def seen_test_people(dataset: Dataset, description: Description) -> list[str]:
     """The dataset's test people whose footage trained the model or chose its checkpoint."""
-    seen = {
-        signature
-        for people in (description.trained_on, description.validated_on)
-        for signatures in people.values()
-        for signature in signatures
-    }
+    seen = description.seen_footage()
     tested = {dataset.labels[i].person for i in dataset.in_splits(*TEST_SPLITS)}
     return sorted(
         {

@@ -21,14 +21,17 @@ from filelock import FileLock
 from mlflow.entities import LoggedModelOutput, Metric, Param
 from mlflow.exceptions import MlflowException
 
+from cluster.session import environment
 from cluster.workers import Workers
 from data_prep.errors import InputError, suggest
+from jobs.console import note
 from jobs.packaging import WEIGHTS_FOLDER, package_model
 
 if TYPE_CHECKING:
     from jobs.train_plan import TrainingPlan
 
 PACKAGES = ("cluster", "data_prep", "jobs", "reid_models")
+FEW_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}  # by default a wrong address takes minutes
 MISSING, TAKEN = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
 
 
@@ -46,7 +49,7 @@ class Tracker:
         storage.mkdir(parents=True, exist_ok=True)
         # Two processes that create the same SQLite database at once leave it broken.
         self.lock = FileLock(storage / ".mlflow.lock")
-        with self.lock, self._explaining():
+        with self.lock, self._explaining(), environment(FEW_RETRIES):
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             self.client.search_registered_models(max_results=1)
 
@@ -155,10 +158,16 @@ class Run:
     def __init__(self, client: mlflow.MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
 
-    def log_metrics(self, by_step: Sequence[tuple[int, Mapping[str, float]]]) -> None:
+    def log_metrics(self, by_step: Sequence[tuple[int, Mapping[str, float]]]) -> bool:
+        """Whether MLflow took them. Failing to record a result is no reason to lose it."""
         now = int(1000 * time.time())
         metrics = [Metric(k, v, now, step) for step, values in by_step for k, v in values.items()]
-        self.client.log_batch(self.id, metrics)
+        try:
+            self.client.log_batch(self.id, metrics)
+        except MlflowException as error:
+            note(f"MLflow did not take the metrics ({error.error_code}).")
+            return False
+        return True
 
     def log_model(self, folder: Path, step: int, register: str | None) -> str:
         """Returns the model's address: in the registry if `register` names it, or by this run."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster.session import ray_session
-from cluster.workers import Device, cluster_nodes, plan_workers
+from cluster.workers import Device, cluster_nodes, plan_workers, running_gpus
 from data_prep.dataset import Dataset
 from data_prep.errors import Diverged, InputError
 from jobs.console import note, progress
@@ -75,9 +75,13 @@ def train(
     with ray_session():
         from jobs.train_on_ray import train_on_ray
 
-        group = plan_workers(cluster_nodes(), workers, device, shape.worker_counts())
+        group = plan_workers(
+            cluster_nodes(), running_gpus(), workers, device, shape.worker_counts()
+        )
+        if not group.is_free():
+            note(f"The cluster has no room for {group} just now. Waiting for it.")
         folder.mkdir(parents=True)
-        (folder / "recipe.yaml").write_text(settings.as_yaml(), "utf-8")
+        (folder / "recipe.yaml").write_text(plan.recipe.as_yaml(), "utf-8")
         note(
             f"Run {name}: {group}, {len(plan.description.trained_on)} people to train on and "
             f"{len(plan.description.validated_on)} to validate on."

@@ -40,8 +40,9 @@ class Monitor:
             self.flush()
 
     def flush(self) -> None:
-        self.run.log_metrics(self.unsent)
-        self.unsent, self.flushed = [], time.monotonic()
+        if self.run.log_metrics(self.unsent):
+            self.unsent = []
+        self.flushed = time.monotonic()
 
     @property
     def best(self) -> Saved:

@@ -12,6 +12,8 @@ from data_prep.errors import InputError
 from jobs.console import note
 from jobs.recipe import Recipe
 from jobs.selection import signatures_by_person, training_and_validation
+from reid_models.batch import ClipReader
+from reid_models.models.fusion import FusionConfig
 from reid_models.models.mie import MieConfig
 from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import Description, SavedModel
@@ -80,7 +82,10 @@ def plan_training(
 ) -> TrainingPlan:
     """`lender` is the model that the recipe takes its view estimator from."""
     dataset.check_shards()
-    training, validation = training_and_validation(dataset, recipe.model.inputs, recipe.train)
+    reader = ClipReader(recipe.model.inputs, recipe.data)
+    training, validation = training_and_validation(dataset, reader, recipe.train)
+    if not any(dataset.has(i, "silhouettes") for i in training):
+        recipe = _without_gait(recipe)
     angles: tuple[float, ...] = ()
     borrowed = {}
     if lender:
@@ -99,6 +104,7 @@ def plan_training(
         dataset_fingerprint=dataset.manifest.fingerprint,
         trained_on=signatures_by_person(dataset, training),
         validated_on=signatures_by_person(dataset, validation),
+        borrowed_footage=sorted(lender.description.seen_footage()) if lender else [],
     )
     return TrainingPlan(recipe, description, dataset.path, training, validation, borrowed)
 
@@ -110,6 +116,18 @@ def view_lender(recipe: Recipe) -> str | None:
         if isinstance(model, MieConfig) and model.view_estimator
         else None
     )
+
+
+def _without_gait(recipe: Recipe) -> Recipe:
+    """An untrained gait branch must not join in when a later tracklet does have masks."""
+    if not isinstance(recipe.model, FusionConfig) or recipe.model.branches != "both":
+        return recipe
+    note("No training tracklet has masks, so the model will use appearance alone.")
+    changes: dict[str, object] = {"model": recipe.model.model_copy(update={"gait_weight": 0.0})}
+    if recipe.model.freeze_backbone:
+        note("Its backbone is frozen, so one step is enough: only the whitening is fitted.")
+        changes["train"] = recipe.train.model_copy(update={"steps": 1, "epochs": None})
+    return recipe.model_copy(update=changes)
 
 
 def _check_lender(recipe: Recipe, lender: Description) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from data_prep.clips import Clip, Inputs, read_clip
 from data_prep.footage import Footage, consecutive, spread
-from reid_models.config import Config
+from reid_models.config import Config, Share
 
 Side = Annotated[int, Field(ge=16, le=1024)]
 Length = Annotated[int, Field(ge=1, le=256)]
@@ -22,6 +22,7 @@ class DataConfig(Config):
     tracklet_length: Length = 4  # frames in a clip
     silhouettes: Length = 30  # in a clip; always spread over the whole tracklet
     sampling: Literal["spread", "consecutive"] = "spread"
+    min_quality: Share = 0.0  # of the silhouettes; tracklets below it are left out
 
 
 def _absent() -> Tensor:

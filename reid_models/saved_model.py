@@ -31,11 +31,16 @@ class Description(BaseModel):
     # Each person's name, with the signatures of their footage.
     trained_on: dict[str, list[str]]
     validated_on: dict[str, list[str]]
+    borrowed_footage: list[str] = []  # signatures that a borrowed view estimator has seen
     step: int = 0
 
     @property
     def reader(self) -> ClipReader:
         return ClipReader(self.model.inputs, self.data)
+
+    def seen_footage(self) -> set[str]:
+        people = [*self.trained_on.values(), *self.validated_on.values()]
+        return set(self.borrowed_footage).union(*people)
 
     def build(self, load_pretrained: bool) -> nn.Module:
         context = Context(self.data, len(self.trained_on), self.angles, load_pretrained)

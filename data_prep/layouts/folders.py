@@ -27,6 +27,12 @@ def read(source: Path) -> Source:
         raise InputError(f"{source} is not a folder. {EXPECTED}")
     children = {path.name.lower(): path for path in source.iterdir() if path.is_dir()}
     roots = {kind: children[kind] for kind in ("frames", "masks") if kind in children}
+    for other in sorted(set(children.values()) - set(roots.values())) if roots else []:
+        if not is_clutter(other.name) and _folders_with_images(other):
+            raise InputError(
+                f"{other} holds images, but beside {' and '.join(roots)} only frames/ and masks/ "
+                "are read. Rename it to one of those, or move it away."
+            )
     found: dict[tuple[str, ...], dict[str, ImageFolder]] = {}
     misplaced: list[tuple[Path, int]] = []
     for kind, root in (roots or {"frames": source}).items():
@@ -64,9 +70,14 @@ def read(source: Path) -> Source:
 def _folders_with_images(root: Path) -> list[Path]:
     """Looks a little deeper than the layout, to explain wrong nesting."""
     found = []
-    for folder, children, files in os.walk(root, followlinks=True):
+    for folder, children, files in os.walk(root, onerror=_raise, followlinks=True):
         too_deep = len(Path(folder).relative_to(root).parts) > 2 * DEPTH
         children[:] = [] if too_deep else sorted(c for c in children if not is_clutter(c))
         if any(map(is_image, files)):
             found.append(Path(folder))
     return found
+
+
+def _raise(error: OSError) -> None:
+    """`os.walk` would pass over a folder that it may not read, and people would go missing."""
+    raise error

@@ -8,6 +8,7 @@ model:
     backbone: resnet18.a1_in1k
 data:
   size: [128, 64]
+  min_quality: 0 # so that it is tested on the same tracklets as the other small recipes
 augment:
   crop: 0 # it scored lower in cross-validation
 optimizer:

@@ -10,6 +10,7 @@ model:
 data:
   size: [256, 128] # the paper gives none
   tracklet_length: 4
+  min_quality: 0.3 # the paper removes GEIs with severe defects, from the test set too
 loss:
   mse_weight: 1.25
 optimizer:

@@ -95,17 +95,20 @@ def _create(name: str, weights: str, size: Size) -> Any:
     options: dict[str, Any] = {"num_classes": 0}
     if known and known.fixed_input_size:
         options["img_size"] = size
-    if weights == RANDOM:
-        return timm.create_model(name, **options)
-    if weights != HUB:
+    if weights not in (HUB, RANDOM):
         options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
     try:
-        return timm.create_model(name, pretrained=True, **options)
+        return timm.create_model(name, pretrained=weights != RANDOM, **options)
     except Exception as error:  # the hub, its HTTP client and safetensors each have their own
+        if weights == RANDOM or isinstance(error, AssertionError):
+            raise InputError(
+                f"timm cannot build '{name}' at {size[0]}x{size[1]}: {first_line(error)}. "
+                "Change data.size or the backbone."
+            ) from error
         source = "the Hugging Face hub" if weights == HUB else weights
         raise WeightsUnavailable(
-            f"The weights of '{name}' could not be loaded from {source}: "
-            f"{first_line(error)}\nConnect to the hub, or set that backbone's weights "
-            "to a file (model.weights=FILE.safetensors), or start from nothing "
-            "(model.weights=random)."
+            f"The weights of '{name}' could not be loaded from {source}: {first_line(error)}\n"
+            "Connect to the hub, or load a file (model.weights=FILE.safetensors), or start from "
+            "nothing (model.weights=random). MIE's view estimator has its own key, "
+            "model.view_estimator.weights."
         ) from error

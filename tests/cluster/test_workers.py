@@ -17,13 +17,14 @@ GPUS = [NodeGroup(cpus=4, gpus=0, count=1), NodeGroup(cpus=6, gpus=3, count=2)]
         (LAPTOP, None, "auto", Workers(1, 6, False)),
         (LAPTOP, 4, "auto", Workers(4, 1, False)),
         (GPUS, None, "auto", Workers(4, 3, True)),
+        ([NodeGroup(8, 1, count=10**6)], None, "auto", Workers(4, 8, True)),
         (GPUS, 1, "gpu", Workers(1, 6, True)),
         (GPUS, 4, "cpu", Workers(4, 3, False)),
         ([*LAPTOP, NodeGroup(8, 1, count=0)], 2, "auto", Workers(2, 3, False)),
     ],
 )
 def test_workers_fit_the_nodes(nodes, wanted, device, expected):
-    assert plan_workers(nodes, wanted, device, COUNTS) == expected
+    assert plan_workers(nodes, 6, wanted, device, COUNTS) == expected
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def test_workers_fit_the_nodes(nodes, wanted, device, expected):
 )
 def test_what_can_never_fit_is_refused(nodes, wanted, device, message):
     with pytest.raises(ClusterError, match=message):
-        plan_workers(nodes, wanted, device, COUNTS)
+        plan_workers(nodes, 6, wanted, device, COUNTS)
 
 
 def test_a_cluster_that_does_not_answer_is_reported(source, tmp_path):

@@ -25,7 +25,12 @@ def test_every_kind_of_mask_gives_the_same_body():
     body = figure()
     palette = Image.fromarray(body // 255).convert("P")
     palette.putpalette([0, 0, 0, 128, 0, 0])
+    parts = np.where(np.arange(100)[:, None] < 50, 1, 5).astype(np.uint8) * (body // 255)
+    coloured = Image.fromarray(parts).convert("P")
+    coloured.putpalette([0, 0, 0, 64, 0, 0, *[0, 255, 0] * 4])
     files = [
+        encoded(Image.fromarray(parts)),
+        encoded(coloured),
         encoded(Image.fromarray(body)),
         encoded(Image.fromarray(body // 255)),
         encoded(Image.fromarray(body).convert("1")),

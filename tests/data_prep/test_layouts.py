@@ -92,6 +92,7 @@ def test_stray_images_are_listed(tmp_path):
         (["p/t/1.jpg"], "2 folders deep, not 3.*further out"),
         (["all/p/c/t/1.jpg"], "4 folders deep, not 3.*further in"),
         (["frames/p/t/1.jpg"], "2 folders deep"),
+        (["images/p/c/t/1.jpg", "masks/p/c/t/1.png"], "images holds images.*Rename"),
         (["p/c/t/1.jpg", "p/c/t/01.jpg"], "order of the images"),
         (["p/c/t/2.jpg", "p/c/t/2 (1).jpg"], "order of the images"),
         (["frames/p/c/t/40.jpg", "masks/p/c/t/1.png"], "no number in common"),

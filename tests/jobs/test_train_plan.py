@@ -64,6 +64,19 @@ def test_tracklets_that_are_left_out_are_announced(dataset_with, capsys):
     assert "Left out 20 train tracklets that have no masks" in capsys.readouterr().err
 
 
+def test_poor_silhouettes_are_screened_out_and_announced(dataset, capsys):
+    lowest = sorted(map(dataset.quality, dataset.in_splits("train")))[10]
+    assert len(plan_for("mie", dataset, f"data.min_quality={lowest}").training) == 50
+    assert "Left out 10 train tracklets whose quality" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("recipe", "steps"), [("fusion", 3), ("fusion-small", 1)])
+def test_fusion_without_any_masks_turns_gait_off(recipe, steps, dataset_with, capsys):
+    plan = plan_for(recipe, dataset_with(lambda row: row.update(masks="")))
+    assert (plan.description.model.gait_weight, plan.steps) == (0, steps)
+    assert "appearance alone" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("case", "message"),
     [
@@ -74,6 +87,7 @@ def test_tracklets_that_are_left_out_are_announced(dataset_with, capsys):
         ("mtla model.backbone=test_resnet", "needs a ViT"),
         ("mtla model.depth=7", "Lower model.depth"),
         ("mtla model.tokens=99", "Lower model.tokens"),
+        ("fusion model.backbone=mvitv2_tiny data.size=[252,126]", "Change data.size"),
         ("fusion model.stage=40", "cannot run to stage 40"),
     ],
 )
@@ -105,6 +119,7 @@ def test_a_view_estimator_is_borrowed_and_left_as_it_is(dataset, dataset_with):
     assert plan_for("mie", unlabelled).initial_model().view_estimator is None
     recipe = load_recipe("mie", tiny("mie", "model.view_estimator.source=lender"))
     borrower = list(training_events(plan_training(recipe, unlabelled, lender), CPU))[-1].model
+    assert borrower.description.borrowed_footage == sorted(lender.description.seen_footage())
     assert borrower.description.angles == (0, 45, 90)
     estimators = [model.network.view_estimator.state_dict() for model in (borrower, lender)]
     torch.testing.assert_close(*estimators, rtol=0, atol=0)

@@ -53,11 +53,12 @@ def test_the_background_is_not_seen(dataset):
 
 @pytest.mark.parametrize("lacks", [lambda row: row["camera"] == "view000", lambda row: True])
 @pytest.mark.parametrize("recipe", ["fusion", "fusion-small"])
-def test_it_trains_on_and_embeds_tracklets_without_masks(recipe, lacks, dataset_with):
+def test_it_takes_tracklets_without_masks(recipe, lacks, dataset_with):
     dataset = dataset_with(lambda row: row.update(masks="") if lacks(row) else None)
     plan = plan_for(recipe, dataset)
     assert plan.training == dataset.in_splits("train")
     *_, checkpoint = training_events(plan, CPU)
+    assert checkpoint.model.network.whitenings["triplet"].damping.any()
     embedder = Embedder(
         checkpoint.model.network, plan.description.reader, TestOptions(), CPU, "float32"
     )
