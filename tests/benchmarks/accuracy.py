@@ -40,7 +40,9 @@ def run(options, case, seed):
         for label, split in zip(dataset.labels, splits, strict=True)
     ]
     model = trained(case, dataset, seed)
-    return {column: scored(model, dataset, setting) for column, setting in COLUMNS.items()}
+    one_clip, *averaged = COLUMNS.values()
+    scores = scored(model, dataset, one_clip) + scored(model, dataset, *averaged)
+    return dict(zip(COLUMNS, scores, strict=True))
 
 
 def main():

@@ -53,7 +53,7 @@ def run(recipe, path, seed):
     dataset = Dataset(path)
     model = trained(recipe, dataset, seed)
     if recipe == "gaitset-small":
-        return scored(model, dataset, TestOptions())
+        return scored(model, dataset, TestOptions())[0]
     tracklets, estimator = dataset.in_splits("test"), model.network.view_estimator.cpu().eval()
     batch = collate([model.description.reader.fixed(dataset.footage(i)) for i in tracklets])
     with torch.no_grad():

@@ -24,11 +24,13 @@ def trained(case, dataset, seed):
     return checkpoint.model
 
 
-def scored(model, dataset, options):
-    tracklets = dataset.in_splits("test")
-    embedder = Embedder(model.network, model.description.reader, options, default_device(), "auto")
+def scored(model, dataset, *settings):
+    """A score for each of `settings`, which must agree on how clips are averaged."""
+    tracklets, reader = dataset.in_splits("test"), model.description.reader
+    embedder = Embedder(model.network, reader, settings[0], default_device(), "auto")
     embeddings = embedder([dataset.footage(i) for i in tracklets])
-    return CrossCamera([dataset.labels[i] for i in tracklets]).score(embeddings, options)
+    ranking = CrossCamera([dataset.labels[i] for i in tracklets])
+    return [ranking.score(embeddings, options) for options in settings]
 
 
 def in_parallel(function, jobs, processes):
