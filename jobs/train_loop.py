@@ -18,8 +18,9 @@ from jobs.train_plan import TrainingPlan
 from reid_models.calibration import fit_whitenings
 from reid_models.distributed import gather, total, worker_count, worker_rank
 from reid_models.embedder import Embedder
-from reid_models.prefetch import prefetch
+from reid_models.prefetch import Batches, prefetch
 from reid_models.protocols import CrossCamera, TestOptions
+from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import SavedModel
 
 # Reading a loss waits for the GPU, so it is done only now and then.
@@ -61,9 +62,8 @@ def training_events(
     """Trains. Every worker yields the same kinds of event at the same steps."""
     recipe, network, batches = plan.recipe, plan.initial_model(), plan.batches()
     trainer = plan.trainer(network, device)
-    read = partial(batches.read, rank=worker_rank(), workers=worker_count())
     best, window, waited = -math.inf, [], 0.0
-    with closing(prefetch(read, range(plan.steps), device)) as stream:
+    with closing(_own_slices(batches, plan.steps, device)) as stream:
         started = time.perf_counter()
         for step in range(1, plan.steps + 1):
             asked = time.perf_counter()
@@ -79,7 +79,8 @@ def training_events(
                 if is_checkpoint:
                     _check_weights(network, step)
                     if hasattr(network, "whitenings"):
-                        sample = prefetch(read, range(recipe.train.whitening_batches), device)
+                        whole = plan.batches(recipe.model.inputs)
+                        sample = _own_slices(whole, recipe.train.whitening_batches, device)
                         fit_whitenings(network, sample, recipe.augment, trainer.autocast)
                     scores = (
                         _validate(plan, batches.dataset, network, device) if plan.validation else {}
@@ -89,6 +90,11 @@ def training_events(
                     yield Checkpoint(model, scores, is_best=score >= best)
                     best = max(best, score)
                 window, waited, started = [], 0.0, time.perf_counter()
+
+
+def _own_slices(batches: TrainingBatches, steps: int, device: torch.device) -> Batches:
+    read = partial(batches.read, rank=worker_rank(), workers=worker_count())
+    return prefetch(read, range(steps), device)
 
 
 def _mean_losses(window: list[dict[str, torch.Tensor]], last_step: int) -> dict[str, float]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from data_prep.clips import Inputs
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from jobs.console import note
@@ -64,13 +65,14 @@ class TrainingPlan:
             recipe.train.cuda_graph,
         )
 
-    def batches(self) -> TrainingBatches:
+    def batches(self, inputs: Inputs | None = None) -> TrainingBatches:
+        """By default, with only what a training step reads."""
         recipe, description = self.recipe, self.description
         angles = description.angles if recipe.model.learns_views else ()
         return TrainingBatches(
             Dataset(self.dataset),
             self.training,
-            description.reader,
+            ClipReader(inputs or recipe.model.training_inputs, recipe.data),
             recipe.train.batch_shape,
             angles,
             recipe.seed,

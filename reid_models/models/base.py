@@ -39,6 +39,11 @@ class ModelConfig(Config):
     def inputs(self) -> Inputs: ...
 
     @property
+    def training_inputs(self) -> Inputs:
+        """What a training step reads, which is less if it skips part of the model."""
+        return self.inputs
+
+    @property
     def learns_views(self) -> bool:
         """Whether training reads the view labels."""
         return False

@@ -46,6 +46,10 @@ class FusionConfig(ModelConfig):
             return Inputs(silhouettes=True)
         return Inputs(True, "outline", silhouettes=self.branches == "both", gait_is_optional=True)
 
+    @property
+    def training_inputs(self) -> Inputs:
+        return Inputs(silhouettes=True) if self.freeze_backbone else self.inputs
+
     def build(self, context: Context) -> nn.Module:
         return Fusion(self, context)
 

@@ -11,6 +11,7 @@ from jobs.train_loop import training_events
 from jobs.train_plan import plan_training
 from reid_models.embedder import Embedder
 from reid_models.models import MODELS
+from reid_models.models.mie_attention import BandAttention
 from reid_models.protocols import TestOptions
 from reid_models.saved_model import SavedModel
 from tests.reid_models.cases import CASES, CPU, plan_for, trainer_and_batches
@@ -83,3 +84,14 @@ def test_one_optimiser_step_at_full_size(name, millions, dataset):
     after = [float(p.detach().double().sum()) for p in network.parameters()]
     assert np.isfinite(after).all()
     assert np.not_equal(before, after).sum() > 50
+
+
+def test_mies_attention_moves_away_from_the_identity(dataset):
+    plan = plan_for("mie-small", dataset, "train.steps=60", "optimizer.schedule=constant")
+    network, gains = list(training_events(plan, CPU))[-1].model.network, []
+    for module in network.modules():
+        if isinstance(module, BandAttention):
+            module.register_forward_hook(lambda module, inputs, gain: gains.append(gain))
+    network(plan.batches().read(0).as_floats())
+    assert len(gains) == 4
+    assert max((gain - 1).abs().max() for gain in gains) > 0.1

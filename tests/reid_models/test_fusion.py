@@ -67,3 +67,11 @@ def test_it_takes_tracklets_without_masks(recipe, lacks, dataset_with):
     assert embeddings[:, 128:].any(axis=1).tolist() == [
         dataset.has(i, "silhouettes") for i in range(6)
     ]
+
+
+def test_a_frozen_backbone_reads_no_frames_and_learns_the_same(dataset):
+    plan = plan_for("fusion-small", dataset)
+    lean, whole = plan.batches().read(0), plan.batches(plan.recipe.model.inputs).read(0)
+    assert lean.frames.numel() == 0 < whole.frames.numel()
+    losses = [plan.trainer(plan.initial_model(), CPU).step(batch, 0.1) for batch in (lean, whole)]
+    assert losses[0] == losses[1]
