@@ -62,6 +62,7 @@ def training_events(
     """Trains. Every worker yields the same kinds of event at the same steps."""
     recipe, network, batches = plan.recipe, plan.initial_model(), plan.batches()
     trainer = plan.trainer(network, device)
+    for_whitening = plan.batches(recipe.model.inputs) if hasattr(network, "whitenings") else None
     best, window, waited = -math.inf, [], 0.0
     with closing(_own_slices(batches, plan.steps, device)) as stream:
         started = time.perf_counter()
@@ -78,9 +79,8 @@ def training_events(
                 yield Report(step, len(window), losses, rate, time.perf_counter() - started, waited)
                 if is_checkpoint:
                     _check_weights(network, step)
-                    if hasattr(network, "whitenings"):
-                        whole = plan.batches(recipe.model.inputs)
-                        sample = _own_slices(whole, recipe.train.whitening_batches, device)
+                    if for_whitening:
+                        sample = _own_slices(for_whitening, recipe.train.whitening_batches, device)
                         fit_whitenings(network, sample, recipe.augment, trainer.autocast)
                     scores = (
                         _validate(plan, batches.dataset, network, device) if plan.validation else {}

@@ -25,9 +25,10 @@ def fit_whitenings(
     for batch in batches:
         with autocast:
             outputs = network(augment(batch.as_floats(), augmentation))
+        people = gather(batch.people)
         for name, samples in seen.items():
             present = outputs.present.get(name, torch.ones_like(batch.people, dtype=torch.bool))
-            features, people = gather(outputs.features[name].flatten(1)), gather(batch.people)
+            features = gather(outputs.features[name].flatten(1))
             kept = gather(present.long()).bool()
             samples.append((features[kept], people[kept]))
     network.train()
