@@ -9,6 +9,7 @@ from cluster.errors import ClusterError
 Device = Literal["auto", "cpu", "gpu"]
 
 MOST_CPUS = {"cpu": 16, "gpu": 9}  # a GPU worker has one to drive it, and the rest decode
+POOL_CPUS = {"cpu": 4, "gpu": 1}  # for each actor of a pool
 UNLIMITED = 10**6
 
 
@@ -56,6 +57,23 @@ def running_gpus() -> int:
     import ray
 
     return int(ray.cluster_resources().get("GPU", 0))
+
+
+def running_cpus() -> int:
+    import ray
+
+    return int(ray.cluster_resources().get("CPU", 0))
+
+
+def plan_pool(
+    nodes: Sequence[NodeGroup], running_cpus: int, running_gpus: int, device: Device, tasks: int
+) -> Workers:
+    """Actors for independent tasks: one on each running GPU, or else on every few running cores."""
+    one = plan_workers(nodes, running_gpus, 1, device, [1])
+    cpus = min(one.cpus, POOL_CPUS["gpu" if one.use_gpu else "cpu"])
+    room = sum(node.count * (node.gpus if one.use_gpu else node.cpus // cpus) for node in nodes)
+    running = min(running_gpus, running_cpus) if one.use_gpu else running_cpus // cpus
+    return Workers(max(min(room, running, tasks), 1), cpus, one.use_gpu)
 
 
 def plan_workers(

@@ -1,9 +1,9 @@
-"""Random access to a prepared dataset. Needs no Ray, and is safe to share between threads."""
+"""Random access to prepared datasets. Needs no Ray, and is safe to share between threads."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,64 +14,25 @@ import pyarrow.parquet as pq
 from data_prep import schema
 from data_prep.errors import InputError
 from data_prep.footage import Positions
-from data_prep.labels import LABEL_COLUMNS, Labels
-from data_prep.storage import local_path
+from data_prep.labels import BENCHMARKS, LABEL_COLUMNS, Labels
+from data_prep.storage import Location, explaining_s3, locate, open_file
+
+Entry = dict[str, Any]  # a row of the index
 
 
-class Dataset:
-    def __init__(self, location: str | Path) -> None:
-        self.path = local_path(location)
-        self.manifest = schema.Manifest.read(self.path)
-        with _naming_damage(self.path / schema.INDEX):
-            self._index = pq.ParquetFile(self.path / schema.INDEX).read().to_pylist()
-        self.labels = [Labels(*(entry[name] for name in LABEL_COLUMNS)) for entry in self._index]
+class Shards:
+    """The files of one dataset."""
+
+    def __init__(self, folder: Location, layout: str) -> None:
+        self.folder, self.layout = folder, layout
         self._footers: dict[int, pq.FileMetaData] = {}
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def in_splits(self, *splits: str) -> list[int]:
-        return [i for i, label in enumerate(self.labels) if label.split in splits]
-
-    def length(self, tracklet: int) -> int:
-        return len(self._index[tracklet]["has_frames"])
-
-    def has(self, tracklet: int, column: str) -> bool:
-        """Whether the tracklet has any `frames`, or any `silhouettes`."""
-        return 1 in self._index[tracklet][f"has_{column}"]
-
-    def quality(self, tracklet: int) -> float:
-        return self._index[tracklet]["quality"]
-
-    def footage(self, tracklet: int) -> "StoredFootage":
-        return StoredFootage(self, self._index[tracklet])
-
-    def signatures(self, tracklet: int) -> set[str]:
-        """Recognise this person's footage in any dataset, however that one is split."""
-        entry = self._index[tracklet]
-        return {
-            hashlib.sha256(f"{entry['person']}:{digest}".encode()).hexdigest()[:16]
-            for digest in (entry["frames_sha256"], entry["masks_sha256"])
-            if digest
-        }
-
-    def check_shards(self) -> None:
-        """Finds a missing or truncated shard before a long job does."""
-        for shard in {entry["shard"] for entry in self._index}:
-            self.read_row(shard, 0, [])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shards, (self.folder, self.layout)  # without the footers, which are large
 
     def read_row(self, shard: int, row: int, columns: Sequence[str]) -> pa.Table:
-        path = schema.shard_path(self.path, shard)
         # Opening is cheap once the footer is known, and an open file cannot serve two threads.
-        with (
-            _naming_damage(path),
-            pq.ParquetFile(
-                pa.OSFile(str(path)),
-                metadata=self._footers.get(shard),
-                pre_buffer=False,
-                page_checksum_verification=True,
-            ) as file,
-        ):
+        with open_parquet(schema.shard_path(self.folder, shard), self._footers.get(shard)) as file:
             self._footers[shard] = file.metadata
             return file.read_row_group(row, columns=columns, use_threads=False)
 
@@ -80,8 +41,8 @@ class Dataset:
 class StoredFootage:
     """Footage that fetches only the rows and columns asked for."""
 
-    dataset: Dataset
-    entry: dict[str, Any]
+    shards: Shards
+    entry: Entry
 
     def positions(self, column: str) -> Positions:
         return np.flatnonzero(np.frombuffer(self.entry[f"has_{column}"], np.uint8))
@@ -97,7 +58,7 @@ class StoredFootage:
                 columns_by_part.setdefault(part, set()).add(column)
         cells = {}
         for part, columns in columns_by_part.items():
-            row = self.dataset.read_row(
+            row = self.shards.read_row(
                 self.entry["shard"], self.entry["first_row"] + part, sorted(columns)
             )
             for column in columns:
@@ -111,11 +72,123 @@ class StoredFootage:
         }
 
 
+@dataclass
+class Tracklets:
+    """Labelled footage: a dataset, a dataset as a protocol divides it, or several together."""
+
+    name: str
+    fingerprint: str
+    labels: list[Labels]
+    stored: list[StoredFootage]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def in_splits(self, *splits: str) -> list[int]:
+        return [i for i, label in enumerate(self.labels) if label.split in splits]
+
+    def footage(self, tracklet: int) -> StoredFootage:
+        return self.stored[tracklet]
+
+    def entry(self, tracklet: int) -> Entry:
+        return self.stored[tracklet].entry
+
+    def length(self, tracklet: int) -> int:
+        return len(self.entry(tracklet)["has_frames"])
+
+    def has(self, tracklet: int, column: str) -> bool:
+        """Whether the tracklet has any `frames`, or any `silhouettes`."""
+        return 1 in self.entry(tracklet)[f"has_{column}"]
+
+    def quality(self, tracklet: int) -> float:
+        """The lower of the silhouettes' mean and the GEI's."""
+        entry = self.entry(tracklet)
+        return min(score for score in (entry["quality"], entry["gei_quality"]) if score is not None)
+
+    def signatures(self, tracklet: int) -> set[str]:
+        """Recognise this person's footage in any dataset, however that one is split."""
+        entry, layout = self.entry(tracklet), self.stored[tracklet].shards.layout
+        # A benchmark's person is the same person whichever of its files were prepared.
+        marks = (entry["frames_sha256"], entry["masks_sha256"], layout in BENCHMARKS and layout)
+        return {
+            hashlib.sha256(f"{entry['person']}:{mark}".encode()).hexdigest()[:16]
+            for mark in marks
+            if mark
+        }
+
+    def check_shards(self) -> None:
+        """Finds a missing or truncated shard before a long job does."""
+        for shards, number in {(each.shards, each.entry["shard"]) for each in self.stored}:
+            shards.read_row(number, 0, [])
+
+    def relabelled(self, labels: Iterable[Labels]) -> "Tracklets":
+        return Tracklets(self.name, self.fingerprint, list(labels), self.stored)
+
+
+class Dataset(Tracklets):
+    def __init__(self, location: "str | Location") -> None:
+        self.path = locate(location)
+        self.manifest = schema.Manifest.read(self.path)
+        with open_parquet(self.path / schema.INDEX) as file:
+            # Further rows are those of an append that was cut short.
+            index = file.read()[: self.manifest.tracklets].to_pylist()
+        blank = dict.fromkeys(schema.INDEX_SCHEMA.names)
+        shards = Shards(self.path, self.manifest.layout)
+        super().__init__(
+            str(self.path),
+            self.manifest.fingerprint,
+            [labels_of(entry) for entry in index],
+            [StoredFootage(shards, blank | entry) for entry in index],
+        )
+
+
+def labels_of(entry: Entry) -> Labels:
+    return Labels(*(entry[name] for name in LABEL_COLUMNS))
+
+
+def combine(parts: Sequence[Tracklets]) -> Tracklets:
+    """One dataset's person 001 is not another's, so names get their dataset's number, from 1."""
+    if len(parts) == 1:
+        return parts[0]
+    owners: dict[str, Tracklets] = {}
+    for part in parts:
+        for i in part.in_splits("train", "val"):
+            for signature in part.signatures(i):
+                if (owner := owners.setdefault(signature, part)) is not part:
+                    raise InputError(
+                        f"{owner.name} and {part.name} both hold the person "
+                        f"'{part.labels[i].person}', who would be taken for two people. Name one "
+                        "of them, or gather the footage in one dataset with `prepare --append`."
+                    )
+    return Tracklets(
+        " + ".join(part.name for part in parts),
+        hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest(),
+        [
+            replace(label, person=f"{number}/{label.person}", camera=f"{number}/{label.camera}")
+            for number, part in enumerate(parts, 1)
+            for label in part.labels
+        ],
+        [footage for part in parts for footage in part.stored],
+    )
+
+
+class DamagedFile(InputError):
+    """One of a dataset's own files cannot be read."""
+
+
 @contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(
-            f"{path} is missing or damaged ({error}). Copy or prepare the dataset again."
-        ) from error
+def open_parquet(path: Location, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+    is_local = isinstance(path, Path)
+    with explaining_s3(path):
+        try:
+            with (
+                pa.OSFile(str(path)) if is_local else open_file(path, read_ahead=False) as source,
+                pq.ParquetFile(
+                    source, metadata=footer, pre_buffer=False, page_checksum_verification=True
+                ) as file,
+            ):
+                yield file
+        except (OSError, pa.ArrowInvalid) as error:
+            raise DamagedFile(
+                f"{path} is missing or damaged ({error}). Copy or prepare the dataset again."
+            ) from error

@@ -1,6 +1,6 @@
 """One tracklet's encoded images, the same whether they came from a shard or from a request."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from data_prep import images, silhouettes
 from data_prep.errors import InputError
+from data_prep.gait_cycles import whole_cycles
 
 Positions = NDArray[np.intp]
 
@@ -33,6 +34,8 @@ class LoadedFootage:
     frame_numbers: list[int]
     columns: dict[str, list[Any]]
     unreadable: list[tuple[str, int, str]] = field(default_factory=list)  # column, frame, reason
+    gei_quality: float | None = None
+    cycle: int | None = None  # in frames
 
     def positions(self, column: str) -> Positions:
         return np.flatnonzero([entry is not None for entry in self.columns[column]])
@@ -45,11 +48,11 @@ def load_footage(
     name: str,
     frames: Mapping[int, bytes],
     masks: Mapping[int, bytes],
-    keypoints: Mapping[int, Sequence[Sequence[float]]],
+    keypoints: Mapping[int, bytes],
 ) -> LoadedFootage:
     """Pairs images by frame number, checks that they decode, and derives the gait inputs."""
     footage = LoadedFootage([], {column: [] for column in SEQUENCE_COLUMNS})
-    aligned = []
+    aligned = {}
     for number in sorted(frames.keys() | masks.keys()):
         pixels = {}
         for column, encoded, decode in (
@@ -66,21 +69,24 @@ def load_footage(
             continue
         moment: dict[str, Any] = dict.fromkeys(SEQUENCE_COLUMNS)
         if "frames" in pixels:
-            moment["frames"] = frames[number]
-            if number in keypoints:
-                moment["keypoints"] = np.asarray(keypoints[number], "<f4").tobytes()
+            moment["frames"], moment["keypoints"] = frames[number], keypoints.get(number)
         if "masks" in pixels:
             _check_same_shape(name, number, pixels.get("frames", pixels["masks"]), pixels["masks"])
             moment["masks"] = masks[number]
             if (silhouette := silhouettes.align(pixels["masks"])) is not None:
-                aligned.append(silhouette)
+                aligned[number] = silhouette
                 moment["silhouettes"] = silhouette.tobytes()
-                moment["quality"] = silhouettes.quality(silhouette)
+                uncut = silhouettes.wholeness(pixels["masks"])
+                moment["quality"] = uncut * silhouettes.quality(silhouette)
         footage.frame_numbers.append(number)
         for column, entry in moment.items():
             footage.columns[column].append(entry)
-    gei = silhouettes.gait_energy_image(aligned).tobytes() if aligned else None
-    footage.columns["gei"] = [gei] * len(footage.frame_numbers)
+    footage.columns["gei"] = [None] * len(footage.frame_numbers)
+    if in_order := list(aligned.values()):
+        kept, footage.cycle = whole_cycles(in_order, list(aligned))
+        gei = silhouettes.gait_energy_image([in_order[position] for position in kept])
+        footage.columns["gei"] = [gei.tobytes()] * len(footage.frame_numbers)
+        footage.gei_quality = silhouettes.quality(gei)
     return footage
 
 

@@ -13,6 +13,8 @@ Size = tuple[int, int]  # height, width
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_PIXELS = 40_000_000  # an 8K video frame has 33 million
+MAX_IMAGE_BYTES = 200_000_000
+JPEG_QUALITY = 95
 MOST_BODY_PARTS = 64  # a mask with only darker values numbers its parts
 JPEG_SIGNATURE = b"\xff\xd8"
 
@@ -50,6 +52,15 @@ def decode_mask(encoded: bytes) -> Pixels:
     else:
         threshold = 0 if is_coloured or image.max() < MOST_BODY_PARTS else image.max() // 2
     return (image > threshold).view(np.uint8) * np.uint8(255)
+
+
+def encode_frame(frame: Pixels) -> bytes:
+    bgr = cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+
+
+def encode_mask(mask: Pixels) -> bytes:
+    return cv2.imencode(".png", mask, [cv2.IMWRITE_PNG_BILEVEL, 1])[1].tobytes()
 
 
 def resize(image: Pixels, size: Size) -> Pixels:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, fields
 
 from data_prep.errors import InputError
@@ -11,6 +11,10 @@ SPLITS = ("train", "val", "query", "gallery", "test", "junk")
 QUERY_SPLITS = ("query", "test")
 GALLERY_SPLITS = ("gallery", "test")
 TEST_SPLITS = ("query", "gallery", "test")
+
+# The layouts whose makers named the people.
+BENCHMARKS = ("mars", "ilids-vid", "prid2011", "ccvid", "casia-b", "casia-a")
+FIRST_CAMERAS = ("cam1", "cam_a")  # of iLIDS-VID and PRID2011
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +29,7 @@ class Labels:
 
 
 LABEL_COLUMNS = tuple(field.name for field in fields(Labels))
-REQUIRED_LABELS = LABEL_COLUMNS[:4]
+REQUIRED_LABELS, OPTIONAL_LABELS = LABEL_COLUMNS[:4], LABEL_COLUMNS[4:]
 
 
 def shuffled(people: Iterable[str], seed: int) -> list[str]:
@@ -47,6 +51,31 @@ def draw_test_people(labels: Sequence[Labels], share: float, seed: int) -> set[s
     people = shuffled({label.person for label in labels}, seed)
     people.sort(key=lambda person: person not in matchable)
     return set(people[: round(share * len(people))])
+
+
+def in_two_camera_split(
+    person: str, camera: str, train: Container[str], test: Container[str]
+) -> str:
+    """The first camera queries the second."""
+    if person in test:
+        return "query" if camera in FIRST_CAMERAS else "gallery"
+    return "train" if person in train else "junk"
+
+
+def in_casia_b_split(person: str, condition: str) -> str:
+    """CASIA-B's standard protocol."""
+    if int(person) <= 74:
+        return "train"
+    return "gallery" if condition in ("nm-01", "nm-02", "nm-03", "nm-04") else "query"
+
+
+def in_casia_b_mie_split(person: str, condition: str) -> str:
+    """Table 1 of the MIE paper, with the bag walks that its table 3 queries."""
+    if int(person) <= 84:
+        roles = {"train": ("nm-01", "nm-02", "nm-03", "nm-04"), "val": ("nm-05", "nm-06")}
+    else:
+        roles = {"gallery": ("nm-01", "nm-02"), "query": ("nm-05", "nm-06", "bg-01", "bg-02")}
+    return next((split for split, walks in roles.items() if condition in walks), "junk")
 
 
 def check_test_people_are_unseen(labels: Sequence[Labels]) -> None:

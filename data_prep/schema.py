@@ -1,6 +1,5 @@
 """The stored form of a dataset: shards, an index of tracklets, and a manifest written last."""
 
-from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
@@ -8,11 +7,13 @@ from pydantic import BaseModel, ValidationError
 
 from data_prep.errors import InputError
 from data_prep.labels import LABEL_COLUMNS
+from data_prep.storage import Location
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, INDEX, SHARDS = "manifest.json", "index.parquet", "shards"
+UNFINISHED = ".unfinished"  # an empty file, there while `prepare` is not done
 
 # Reading one frame fetches its whole row, so a longer tracklet continues in further rows.
 FRAMES_PER_ROW = 64
@@ -42,17 +43,28 @@ INDEX_SCHEMA = pa.schema(
         ("frames_sha256", pa.string()),
         ("masks_sha256", pa.string()),
         ("keypoints_sha256", pa.string()),
+        # Version 1 lacks the rest.
+        ("gei_quality", pa.float32()),
+        ("cycle", pa.int64()),  # frames; null where no gait cycle shows
+        ("segmenter", pa.string()),  # null unless a model made the masks
+        ("source", pa.string()),
+        ("origin", pa.string()),  # recognises the tracklet when its source is read again
     ]
 )
 
 
-def shard_path(dataset: Path, number: int) -> Path:
+def shard_path(dataset: Location, number: int) -> Location:
     return dataset / SHARDS / f"{number:05d}.parquet"
 
 
 class Skipped(BaseModel):
     path: str
     reason: str
+
+
+class PeopleSplit(BaseModel):
+    train: list[str]
+    test: list[str]
 
 
 class _Versioned(BaseModel):
@@ -66,11 +78,22 @@ class Manifest(_Versioned):
     people: list[str]
     settings: dict[str, str | int]
     skipped: list[Skipped]
+    splits: dict[str, list[PeopleSplit]] = {}  # by protocol, for those that average several
+    notes: list[str] = []  # what the reader found that bears on scores
+
+    @property
+    def layout(self) -> str:
+        return str(self.settings.get("layout"))
 
     @classmethod
-    def read(cls, dataset: Path) -> "Manifest":
+    def read(cls, dataset: Location) -> "Manifest":
         path = dataset / MANIFEST
         if not path.is_file():
+            if (dataset / UNFINISHED).is_file():
+                raise InputError(
+                    f"The dataset {dataset} is unfinished. Run the same `gaitfuse prepare` again, "
+                    "and it goes on where it stopped."
+                )
             problem = f"has no {MANIFEST}" if dataset.exists() else "does not exist"
             raise InputError(
                 f"The dataset {dataset} {problem}. Check the path, or make it with: "
@@ -82,14 +105,14 @@ class Manifest(_Versioned):
             raise InputError(f"{path} is damaged. Prepare the dataset again.") from error
 
 
-def read_versioned(path: Path, kind: type[Stored], newest: int) -> Stored:
+def read_versioned(path: Location, kind: type[Stored], newest: int) -> Stored:
     """Checks the version first, so that a newer file is not reported as a damaged one."""
     text = path.read_bytes()
     check_version(path, _Versioned.model_validate_json(text).format_version, newest)
     return kind.model_validate_json(text)
 
 
-def check_version(path: Path, found: int, newest: int) -> None:
+def check_version(path: Location, found: int, newest: int) -> None:
     if found > newest:
         raise InputError(
             f"{path} has format version {found}, and this gaitfuse reads up to {newest}. "

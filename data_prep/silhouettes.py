@@ -11,6 +11,8 @@ MIN_AREA = 40  # pixels; anything smaller is a speck
 # In an aligned silhouette, a head is at most this wide, and shoulders are at least this wide.
 HEAD_WIDTH, SHOULDER_WIDTH = 10, 16
 HEAD_ROWS = 6
+# Shares of a body's height along the picture's side: a heel that touches it, and a cut through it.
+TOUCHING, CUT = 0.3, 0.6
 
 
 def align(mask: Pixels) -> Pixels | None:
@@ -45,4 +47,14 @@ def quality(silhouette: Pixels) -> float:
     overlap = cv2.countNonZero(filled & body) / cv2.countNonZero(filled | body)
     widths = filled.sum(axis=1)
     top_width = widths[widths > 0][:HEAD_ROWS].mean()
-    return overlap * float(np.interp(top_width, (HEAD_WIDTH, SHOULDER_WIDTH), (1, 0)))
+    # A speck above the head takes the top rows, and shrinks the body below it.
+    share = min(overlap, cv2.boundingRect(filled)[3] / cv2.boundingRect(body)[3])
+    return float(share * np.interp(top_width, (HEAD_WIDTH, SHOULDER_WIDTH), (1, 0)))
+
+
+def wholeness(mask: Pixels) -> float:
+    """From 0 to 1: low for a body that the left or the right edge of its picture cuts through."""
+    on_edge = max(np.count_nonzero(mask[:, 0]), np.count_nonzero(mask[:, -1]))
+    if not on_edge:
+        return 1.0
+    return float(np.interp(on_edge / cv2.boundingRect(mask)[3], (TOUCHING, CUT), (1, 0)))

@@ -26,13 +26,28 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-DatasetPath = Annotated[str, Argument(metavar="DATASET", help="The dataset's folder.")]
+DatasetPath = Annotated[str, Argument(metavar="DATASET", help="A folder, or an s3:// address.")]
 Data = Annotated[str, Option(metavar="DATASET", help="A folder made by `prepare`.")]
 Model = Annotated[
     str,
     Argument(metavar="MODEL", help="models:/NAME/VERSION, models:/NAME@ALIAS, a run, or a folder."),
 ]
-Protocol = Annotated[str, Option(metavar="NAME", help="How queries are matched.")]
+Protocol = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="`inspect` lists a dataset's.  [default: the model's or the data's]"
+    ),
+]
+Split = Annotated[
+    str | None,
+    Option(
+        metavar="N|all",
+        help="Of iLIDS-VID's or PRID2011's ten, from 0.",
+        parser=lambda text: int(text) if text.isdecimal() else text,
+    ),
+]
+Pictures = Annotated[bool, Option(help="Show pictures of people in the report.")]
+DeviceChoice = Annotated[Device, Option(help="auto takes GPUs if the cluster has any.")]
 Storage = Annotated[
     str | None,
     Option(
@@ -60,17 +75,40 @@ def demo(storage: Storage = None, as_json: Json = False) -> None:
 def prepare(
     source: Annotated[
         str,
-        Argument(metavar="SOURCE", help="A tracklets.csv, its folder, or person/camera/tracklet/."),
+        Argument(
+            metavar="SOURCE",
+            help="A benchmark, video with tracks, a tracklets.csv, or person/camera/tracklet/.",
+        ),
     ],
     dataset: DatasetPath,
     layout: Annotated[
-        str | None, Option(metavar="NAME", help="table or folders.  [default: detected]")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="mars, ilids-vid, prid2011, ccvid, casia-b, casia-a, mot, table or folders.  "
+            "[default: detected]",
+        ),
     ] = None,
+    tracks: Annotated[
+        str | None, Option(metavar="FILE", help="A tracker's boxes for one video, in MOT's format.")
+    ] = None,
+    keypoints: Annotated[
+        str | None, Option(metavar="FOLDER", help="Poses, as one TRACKLET.json for each tracklet.")
+    ] = None,
+    segment: Annotated[bool, Option(help="Make masks for tracklets that have none.")] = True,
+    segmenter: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="A SAM 2 model on the hub, or its folder.  [default: 2.1 tiny]"
+        ),
+    ] = None,
+    device: DeviceChoice = "auto",
     seed: Annotated[int, Option(help="Draws the test people, if the source has no splits.")] = 0,
+    append: Annotated[bool, Option("--append", help="Add to a dataset that exists.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Turn frames and masks into a dataset of Parquet shards."""
+    """Turn footage into a dataset of Parquet shards. Run it again to resume."""
     _run("prepare", display.show_summary, **locals())
 
 
@@ -80,6 +118,7 @@ def inspect(
     sheet: Annotated[
         str | None, Option(metavar="FILE.png", help="The contact sheet.  [default: in storage]")
     ] = None,
+    worst: Annotated[bool, Option("--worst", help="Draw the lowest in quality.")] = False,
     overwrite: Overwrite = False,
     storage: Storage = None,
     as_json: Json = False,
@@ -97,41 +136,55 @@ def train(
             help="fusion, mie, mtla, appearance or gaitset, also as NAME-small; or a YAML file.",
         ),
     ],
-    data: Data,
+    data: Annotated[
+        list[str], Option(metavar="DATASET", help="Made by `prepare`. May be repeated.")
+    ],
     overrides: Annotated[
         list[str],
         Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.", show_default=False),
     ] = [],  # noqa: B006
-    protocol: Protocol = "cross-camera",
+    protocol: Protocol = None,
+    split: Split = None,
     name: Annotated[str | None, Option(help="The run's name.  [default: a new one]")] = None,
     workers: Annotated[
         int | None, Option(min=1, help="How many.  [default: one for each GPU, or one on CPU]")
     ] = None,
-    device: Annotated[Device, Option(help="auto takes GPUs if the cluster has any.")] = "auto",
+    device: DeviceChoice = "auto",
     register: Annotated[
         str | None, Option(metavar="NAME", help="Add the model to the registry under this name.")
     ] = None,
+    pictures: Annotated[bool, Option(help="Show people in the report of --split all.")] = True,
     storage: Storage = None,
     as_json: Json = False,
 ) -> None:
-    """Train a model on Ray and track the run in MLflow."""
-    _run("train", display.show_training, **locals())
+    """Train a model on Ray and track the run in MLflow. --split all trains and scores ten."""
+    arguments = {key: value for key, value in locals().items() if key not in ("split", "pictures")}
+    if split == "all":
+        _run("train_splits", display.show_splits, pictures=pictures, **arguments)
+    else:
+        _run("train", display.show_training, split=split, **arguments)
 
 
 @app.command(epilog="Example: gaitfuse evaluate models:/reid/1 --data datasets/walkers")
 def evaluate(
     model: Model,
     data: Data,
-    protocol: Protocol = "cross-camera",
+    protocol: Protocol = None,
+    split: Split = None,
     all_clips: AllClips = None,
     flip: Flip = None,
     rerank: Rerank = None,
     remove_camera_mean: CameraMean = None,
     precision: Precision = "auto",
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="The report.  [default: in storage]")
+    ] = None,
+    pictures: Pictures = True,
+    overwrite: Overwrite = False,
     storage: Storage = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on a dataset's test people. Test-time options default to the recipe's."""
+    """Score a model on a dataset's test people, and write a report. Options default to its own."""
     _run("evaluate", display.show_scores, **locals())
 
 
@@ -142,6 +195,7 @@ def embed(
     model: Model,
     data: Data,
     out: Annotated[str, Option(metavar="FILE.parquet", help="The table to write.")],
+    protocol: Protocol = None,
     splits: Annotated[
         list[str],
         Option(
@@ -162,7 +216,7 @@ def embed(
 @app.command(epilog="Example: gaitfuse score e.parquet")
 def score(
     table: Annotated[str, Argument(metavar="FILE.parquet", help="From `embed`, or another tool.")],
-    protocol: Protocol = "cross-camera",
+    protocol: Protocol = None,
     rerank: Rerank = None,
     remove_camera_mean: CameraMean = None,
     as_json: Json = False,

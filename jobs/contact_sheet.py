@@ -17,15 +17,17 @@ CAPTION, MARGIN, FONT_SIZE = 18, 10, 12
 PAPER, INK, OUTLINE = (250, 250, 250), (20, 20, 20), (0, 220, 90)
 
 
-def draw_contact_sheet(dataset: Dataset) -> Image.Image:
-    chosen = _sample(dataset)
+def draw_contact_sheet(dataset: Dataset, first: list[int] | None = None) -> Image.Image:
+    """The first of the tracklets given, or else a sample."""
+    chosen = first[:TRACKLETS] if first else _sample(dataset)
     show_frames = any(dataset.has(i, "frames") for i in chosen)
     show_gait = any(dataset.has(i, "silhouettes") for i in chosen)
     panels = [_panel(dataset, i, show_frames, show_gait) for i in chosen]
     width, height = panels[0].width + MARGIN, panels[0].height + MARGIN
     top, rows = CAPTION + 2 * MARGIN, -(-len(panels) // COLUMNS)
     sheet = Image.new("RGB", (MARGIN + COLUMNS * width, top + rows * height), PAPER)
-    legend = [f"{len(chosen)} of {len(dataset)} tracklets, as split | person | camera."]
+    legend = [f"{len(chosen)} of {len(dataset)} tracklets, as split | person | camera"]
+    legend[0] += " | quality." if show_gait else "."
     legend += ["Frames, with any mask outlined."] * show_frames
     legend += ["Three aligned silhouettes, then the GEI."] * show_gait
     _write(sheet, (MARGIN, MARGIN), " ".join(legend))
@@ -68,7 +70,8 @@ def _panel(dataset: Dataset, tracklet: int, show_frames: bool, show_gait: bool) 
     pixels = Image.fromarray(np.hstack(parts))
     panel = Image.new("RGB", (pixels.width, pixels.height + CAPTION), PAPER)
     panel.paste(pixels, (0, CAPTION))
-    _write(panel, (0, 2), f"{label.split} | {label.person} | {label.camera}")
+    quality = f" | {dataset.quality(tracklet):.2f}" * dataset.has(tracklet, "silhouettes")
+    _write(panel, (0, 2), f"{label.split} | {label.person} | {label.camera}{quality}")
     return panel
 
 

@@ -14,7 +14,7 @@ from jobs.prepare import prepare
 from jobs.train import TrainResult, train
 from jobs.workspace import storage_folder
 from reid_models.models.backbone import WeightsUnavailable
-from reid_models.protocols import Scores
+from reid_models.scores import Scores
 
 TRAIN_PEOPLE, TEST_PEOPLE = 30, 10
 RECIPE = "mie-small"

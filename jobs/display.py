@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from jobs.embed import EmbedResult
     from jobs.inspect import Summary
     from jobs.train import TrainResult
-    from reid_models.protocols import Scores
+    from jobs.train_splits import SplitsResult
+    from reid_models.metrics import Metrics
+    from reid_models.scores import Scores
 
 SKIPPED_SHOWN = 5
 
@@ -23,7 +25,8 @@ def show_summary(summary: "Summary") -> None:
         f"{summary.dataset}: {summary.tracklets:,} tracklets, {summary.frames:,} frames, "
         f"{summary.people:,} people"
     )
-    header = ["split", "people", "cameras", "tracklets", "frames", "with frames", "with masks"]
+    header = ["split", "people", "cameras", "tracklets", "frames"]
+    header += ["with frames", "with masks", "with cycles"]
     _table(
         header,
         (
@@ -31,6 +34,10 @@ def show_summary(summary: "Summary") -> None:
             for split, counts in summary.splits.items()
         ),
     )
+    default, *others = summary.protocols
+    out.print(f"Protocol: {default}" + f" (also {', '.join(others)})" * bool(others))
+    for note in summary.notes:
+        out.print(note)
     if summary.skipped:
         out.print(f"Skipped {summary.skipped:,}; manifest.json lists all of them:")
         for path, reason in list(summary.skipped_files.items())[:SKIPPED_SHOWN]:
@@ -55,14 +62,38 @@ def show_scores(scores: "Scores") -> None:
         f"{scores.protocol}: {scores.queries:,} queries against {scores.gallery:,} tracklets; "
         f"test-time options: {', '.join(scores.options) or 'none'}"
     )
-    metrics = scores.metrics()
-    _table(list(metrics), [[f"{100 * value:.2f}" for value in metrics.values()]])
+    header = list(scores.metrics())
+    if scores.conditions:
+        _table(["queries", *header], [[k, *_points(v)] for k, v in scores.conditions.items()])
+        for name, condition in scores.conditions.items():
+            table = condition.rank1_by_difference
+            out.print(
+                f"{name}: rank 1 over the view differences has mean {100 * table.mean:.2f} and "
+                f"variance {10_000 * table.variance:.2f}."
+            )
+    elif scores.splits:
+        rows = scores.splits | ({"mean": scores} if len(scores.splits) > 1 else {})
+        _table(["split", *header], [[name, *_points(each)] for name, each in rows.items()])
+    else:
+        _table(header, [_points(scores)])
     if scores.skipped_queries:
-        out.print(
-            f"Skipped {scores.skipped_queries:,} queries that have no match on another camera."
-        )
+        out.print(f"Skipped {scores.skipped_queries:,} queries that have no match.")
+    if scores.skipped_pairs:
+        out.print(f"Skipped {scores.skipped_pairs:,} pairs of query and view that have no match.")
     if scores.left_out:
-        out.print(f"Left out {scores.left_out:,} test tracklets that the model cannot take.")
+        out.print(
+            f"Left out {scores.left_out:,} test tracklets that lack what the model needs, or fall "
+            "under its data.min_quality."
+        )
+    if scores.report:
+        out.print(f"Report: {scores.report}")
+
+
+def show_splits(result: "SplitsResult") -> None:
+    show_scores(result.scores)
+    out.print(
+        f"Models: {result.runs[0].name} to {result.runs[-1].name}\nMLflow: {result.mlflow_ui}"
+    )
 
 
 def show_embedding(result: "EmbedResult") -> None:
@@ -81,10 +112,14 @@ def show_demo(result: "DemoResult") -> None:
     show_training(result.training)
 
 
+def _points(metrics: "Metrics") -> list[str]:
+    return [f"{100 * value:.2f}" for value in metrics.metrics().values()]
+
+
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for title in header:
-        table.add_column(title, justify="left" if title == "split" else "right")
+        table.add_column(title, justify="left" if title in ("split", "queries") else "right")
     for row in rows:
         table.add_row(*row)
     out.print(table)

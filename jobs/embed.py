@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep.dataset import Dataset
+from data_prep.dataset import Dataset, Tracklets
 from data_prep.errors import InputError, suggest
 from data_prep.labels import SPLITS, TEST_SPLITS, Labels
 from data_prep.storage import output_file, written_whole
 from jobs.console import progress
+from jobs.divisions import choose_divisions, divided, division_key
 from jobs.embedding_table import ROWS_AT_ONCE, Embeddings, Provenance, write_table
 from jobs.model_source import load_model
 from jobs.selection import seen_test_people, usable
@@ -35,6 +36,7 @@ def embed(
     data: str | Path,
     out: str | Path,
     *,
+    protocol: str | None = None,
     splits: Sequence[str] = (),
     all_clips: bool | None = None,
     flip: bool | None = None,
@@ -42,22 +44,26 @@ def embed(
     overwrite: bool = False,
     storage: str | Path | None = None,
 ) -> EmbedResult:
-    """Embeds `splits`, or all of them. An option left at None is as the model's recipe had it."""
-    path, dataset = output_file(out, overwrite), Dataset(data)
-    splits = splits or list(dict.fromkeys(label.split for label in dataset.labels))
+    """Embeds `splits`, or all of them. What is left at None is as the model was trained."""
+    path, stored = output_file(out, overwrite), Dataset(data)
     for split in set(splits) - set(SPLITS):
         raise InputError(f"There is no split '{split}'. {suggest(split, SPLITS)}")
-    if not (asked := dataset.in_splits(*splits)):
-        raise InputError(f"{dataset.path} has no {'/'.join(splits)} tracklets. Leave out --split.")
     found = load_model(model, storage_folder(storage))
     description = found.model.description
-    tracklets = usable(dataset, splits, description.reader)
+    trained = description.divisions.get(division_key(stored))
+    division, *_ = choose_divisions(stored, protocol, None, trained)
+    dataset = divided(stored, division)
+    splits = splits or list(dict.fromkeys(label.split for label in dataset.labels))
+    if not (asked := dataset.in_splits(*splits)):
+        raise InputError(f"{dataset.name} has no {'/'.join(splits)} tracklets. Leave out --split.")
+    tracklets = usable(dataset, asked, description.reader, "/".join(splits))
     left_out = set(asked) - set(tracklets)
     options = description.test.changed(all_clips=all_clips, flip=flip)
     provenance = Provenance(
         weights_sha256=found.weights_sha256,
-        dataset_fingerprint=dataset.manifest.fingerprint,
+        dataset_fingerprint=dataset.fingerprint,
         options=options,
+        division=division,
         seen_test_people=seen_test_people(dataset, description),
         left_out=len(left_out & set(dataset.in_splits(*TEST_SPLITS))),
     )
@@ -70,7 +76,7 @@ def embed(
 
 def embedded_blocks(
     model: SavedModel,
-    dataset: Dataset,
+    dataset: Tracklets,
     tracklets: Sequence[int],
     options: TestOptions,
     precision: Precision,

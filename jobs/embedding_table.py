@@ -1,9 +1,10 @@
 """The embedding table: Parquet with labels and one vector a tracklet, from gaitfuse or any tool."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from data_prep.errors import InputError, suggest
-from data_prep.labels import REQUIRED_LABELS, SPLITS, TEST_SPLITS, Labels
+from data_prep.labels import LABEL_COLUMNS, REQUIRED_LABELS, SPLITS, TEST_SPLITS, Labels
 from data_prep.schema import LABEL_FIELDS, check_version
-from reid_models.protocols import TestOptions
+from reid_models.protocols import Division, Protocol, TestOptions
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"gaitfuse"
@@ -32,15 +33,9 @@ class Provenance(BaseModel):
     weights_sha256: str = ""
     dataset_fingerprint: str = ""
     options: TestOptions = TestOptions()
+    division: Division = Division()  # that gave the rows their splits
     seen_test_people: list[str] = []
     left_out: int = 0  # test tracklets that lacked what the model needs
-
-
-@dataclass(frozen=True)
-class TestRows:
-    labels: list[Labels]
-    embeddings: Embeddings
-    provenance: Provenance
 
 
 def write_table(
@@ -62,25 +57,35 @@ def write_table(
     return width
 
 
-def read_test_rows(path: Path) -> TestRows:
+def read_provenance(path: Path) -> Provenance:
+    with _opened(path) as file:
+        stored = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"{}")
+    check_version(path, json.loads(stored).get("format_version", 0), FORMAT_VERSION)
+    return Provenance.model_validate_json(stored)
+
+
+def read_test_rows(path: Path, protocol: Protocol) -> tuple[list[Labels], Embeddings]:
     """The query and gallery rows. Other rows' embeddings are never held in memory together."""
+    with _opened(path) as file:
+        names = _column_names(path, file.schema_arrow)
+        labels = protocol.divided(_labels(path, file, names))
+        wanted = np.array([label.split in TEST_SPLITS for label in labels], bool)
+        embeddings = _embeddings(path, file, names["embedding"], labels, wanted)
+    return list(compress(labels, wanted)), embeddings
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Write one with `gaitfuse embed`.")
     try:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-            stored = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"{}")
-            check_version(path, json.loads(stored).get("format_version", 0), FORMAT_VERSION)
-            names = _column_names(path, file.schema_arrow)
-            labels = _labels(path, file, names)
-            wanted = np.array([label.split in TEST_SPLITS for label in labels], bool)
-            embeddings = _embeddings(path, file, names["embedding"], labels, wanted)
+            yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{path} is not an embedding table ({error}). It must be Parquet, with the text "
             f"columns {', '.join(REQUIRED_LABELS)}, and a list of numbers as embedding."
         ) from error
-    kept = [label for label, is_wanted in zip(labels, wanted, strict=True) if is_wanted]
-    return TestRows(kept, embeddings, Provenance.model_validate_json(stored))
 
 
 def _column_names(path: Path, schema: pa.Schema) -> dict[str, str]:
@@ -94,18 +99,22 @@ def _column_names(path: Path, schema: pa.Schema) -> dict[str, str]:
 
 
 def _labels(path: Path, file: pq.ParquetFile, names: dict[str, str]) -> list[Labels]:
-    table, columns = file.read([names[column] for column in REQUIRED_LABELS]), {}
-    for column in REQUIRED_LABELS:
+    present = [column for column in LABEL_COLUMNS if column in names]
+    table, columns = file.read([names[column] for column in present]), {}
+    for column in present:
         values = table[names[column]].cast(pa.string()).to_pylist()
         columns[column] = [(value or "").strip() for value in values]
-        if "" in columns[column]:
+        if column in REQUIRED_LABELS and "" in columns[column]:
             raise InputError(
                 f"{path}, row {columns[column].index('')} has no {column}. Fill it in."
             )
     columns["split"] = [split.lower() for split in columns["split"]]
     for split in set(columns["split"]) - set(SPLITS):
         raise InputError(f"{path} has the split '{split}'. {suggest(split, SPLITS)}")
-    return [Labels(*row) for row in zip(*columns.values(), strict=True)]
+    return [
+        Labels(**{column: value for column, value in zip(present, row, strict=True) if value})
+        for row in zip(*columns.values(), strict=True)
+    ]
 
 
 def _embeddings(

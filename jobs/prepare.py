@@ -1,20 +1,28 @@
 """`gaitfuse prepare`: from users' files to a dataset."""
 
-import shutil
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cluster.session import ray_session
-from data_prep import schema
+from cluster.workers import Device, cluster_nodes, plan_pool, running_cpus, running_gpus
+from data_prep.appending import new_tracklets
 from data_prep.dataset import Dataset
-from data_prep.errors import InputError
-from data_prep.labels import check_test_people_are_unseen, draw_test_people
+from data_prep.draft import Draft
+from data_prep.labels import TEST_SPLITS, Labels, check_test_people_are_unseen, draw_test_people
 from data_prep.layouts import read_source
 from data_prep.layouts.source import Source
-from data_prep.shards import plan_shards, seal
-from data_prep.storage import local_path, scratch_beside
+from data_prep.masking import DEFAULT_SEGMENTER, Segment, crops_to_segment
+from data_prep.planning import ShardPlan
+from data_prep.shards import Receipt
+from data_prep.storage import explaining_s3, locate
 from jobs.console import note, progress
 from jobs.inspect import Summary, summarise
+
+if TYPE_CHECKING:
+    from data_prep.pipeline import Pool
 
 TEST_SHARE = 0.3
 
@@ -24,60 +32,110 @@ def prepare(
     dataset: str | Path,
     *,
     layout: str | None = None,
+    tracks: str | Path | None = None,
+    keypoints: str | Path | None = None,
+    segment: bool = True,
+    segmenter: str | Path | None = None,
+    device: Device = "auto",
     seed: int = 0,
+    append: bool = False,
     overwrite: bool = False,
 ) -> Summary:
-    """Writes `dataset`, whole or not at all. `seed` draws the test people if no split is given."""
-    target = local_path(dataset)
-    _check_target(target, overwrite)
-    found = read_source(local_path(source), layout)
-    settings: dict[str, str | int] = {"layout": found.layout}
-    if not found.tracklets[0].labels.split:
-        _assign_splits(found, seed)
-        settings["split_seed"] = seed
-    check_test_people_are_unseen([tracklet.labels for tracklet in found.tracklets])
+    """Goes on where an earlier run stopped. `seed` draws the test people if no split is given."""
+    origin, target = locate(source), locate(dataset)
+    with explaining_s3(origin, target):
+        draft = Draft(target, overwrite, append)
+        found = read_source(
+            origin, layout, *(locate(p) if p else None for p in (tracks, keypoints))
+        )
+        note(f"Found {len(found.tracklets):,} tracklets in the layout {found.settings['layout']}.")
+        present = draft.base.labels if draft.base else []
+        if draft.base:
+            found.tracklets = new_tracklets(found, draft.base)
+            note(f"{len(found.tracklets):,} of them are new to {target}.")
+            if not found.tracklets:
+                return summarise(draft.base)
+        _assign_splits(found, present, seed)
+        check_test_people_are_unseen([*present, *(each.labels for each in found.tracklets)])
 
-    plans, written = plan_shards(found.tracklets), []
-    with scratch_beside(target) as scratch:
-        with ray_session(), progress("Preparing frames", sum(map(len, found.tracklets))) as bar:
-            from data_prep.pipeline import write_shards
-
-            for shard in write_shards(plans, scratch):
-                written.append(shard)
-                bar.advance(shard.moments)
-        seal(scratch, written, found.skipped, settings)
-        _check_target(target, overwrite)  # another command may have taken the name meanwhile
-        _move_into_place(scratch, target)
-    return summarise(Dataset(target))
-
-
-def _check_target(target: Path, overwrite: bool) -> None:
-    if (target / schema.MANIFEST).is_file() and (target / schema.INDEX).is_file():
-        if not overwrite:
-            raise InputError(
-                f"{target} is a dataset already. Choose another name, or pass --overwrite."
-            )
-    elif target.is_file() or (target.exists() and any(target.iterdir())):
-        raise InputError(f"{target} exists and is not a dataset. Name a new or empty folder.")
+        model = None
+        if segment and any(tracklet.lacks_masks for tracklet in found.tracklets):
+            model = found.settings["segmenter"] = _segmenter_name(segmenter or DEFAULT_SEGMENTER)
+        with draft.opened():
+            tasks = draft.plan(found, model)
+            if finished := len(draft.plans) - sum(map(len, tasks)):
+                note(f"Resuming: {finished} of {len(draft.plans)} shards are written already.")
+            with ray_session():
+                _write(draft, tasks, _segmenters(draft, tasks, model, device) if model else None)
+            draft.seal(found)
+        return summarise(Dataset(target))
 
 
-def _assign_splits(source: Source, seed: int) -> None:
+def _write(draft: Draft, tasks: list[list[ShardPlan]], pool: "Pool | None") -> None:
+    """Every image is read and checked before the slow segmenting starts."""
+    from data_prep import pipeline
+
+    if tasks:
+        with progress("Preparing frames", sum(len(plan) for task in tasks for plan in task)) as bar:
+            for moments in pipeline.write_shards(tasks, draft.folder):
+                bar.advance(moments)
+    if pool and (lacking := {n: r for n, r in draft.receipts().items() if crops_to_segment(r)}):
+        with progress("Segmenting crops", sum(map(crops_to_segment, lacking.values()))) as bar:
+            for crops in pipeline.segment_shards(lacking, draft.folder, pool):
+                bar.advance(crops)
+
+
+def _segmenters(draft: Draft, tasks: list[list[ShardPlan]], model: str, device: Device) -> "Pool":
+    """Fits a pool to the cluster, and says how long it will take."""
+    from data_prep import pipeline
+
+    pending = {plan.number: plan for task in tasks for plan in task}
+    counts = [sum(len(t) for t in plan.tracklets if t.lacks_masks) for plan in pending.values()]
+    written = (Receipt.read(draft.folder, p.number) for p in draft.plans if p.number not in pending)
+    counts = [count for count in (*counts, *map(crops_to_segment, filter(None, written))) if count]
+    workers = plan_pool(cluster_nodes(), running_cpus(), running_gpus(), device, len(counts))
+    pool = pipeline.Pool(model, _load_segmenter, workers.count, workers.cpus, int(workers.use_gpu))
+    if counts:
+        seconds = sum(counts) / (pipeline.crops_per_second(pool) * pool.size)
+        note(
+            f"{sum(counts):,} crops have no masks. Segmenting them with {model} on {workers} will "
+            f"take about {timedelta(seconds=round(seconds))}. --no-segment goes without masks."
+        )
+    return pool
+
+
+def _segmenter_name(given: str | Path) -> str:
+    folder = Path(given).expanduser()
+    return str(folder.resolve() if folder.is_dir() else given)
+
+
+def _load_segmenter(model: str) -> Segment:
+    """Runs in a worker, so that the command itself needs no PyTorch."""
+    from data_prep.segmenter import Segmenter
+    from reid_models.precision import default_device, uses_bf16
+
+    device = default_device()
+    return Segmenter(model, device, uses_bf16("auto", device))
+
+
+def _assign_splits(source: Source, present: Sequence[Labels], seed: int) -> None:
+    """A person who has a split stays on its side. The others are drawn."""
     labels = [tracklet.labels for tracklet in source.tracklets]
-    test_people = draw_test_people(labels, TEST_SHARE, seed)
+    sides = {
+        label.person: "test" if label.split in TEST_SPLITS else label.split
+        for label in (*present, *labels)
+        if label.split not in ("", "junk")
+    }
+    if unplaced := [label for label in labels if not label.split and label.person not in sides]:
+        drawn = draw_test_people(unplaced, TEST_SHARE, seed)
+        sides |= {label.person: "test" if label.person in drawn else "train" for label in unplaced}
+        source.settings["split_seed"] = seed
+        note(
+            f"The source gives {len({label.person for label in unplaced}):,} people no split. "
+            f"{TEST_SHARE:.0%} of the people ({len(drawn)}), drawn with seed {seed} and first from "
+            "those on several cameras, are test; the rest are train."
+        )
     source.tracklets = [
-        replace(t, labels=replace(label, split="test" if label.person in test_people else "train"))
-        for t, label in zip(source.tracklets, labels, strict=True)
+        each if label.split else replace(each, labels=replace(label, split=sides[label.person]))
+        for each, label in zip(source.tracklets, labels, strict=True)
     ]
-    note(
-        f"The source names no splits. {TEST_SHARE:.0%} of the people ({len(test_people)}), drawn "
-        f"with seed {seed} and first from those on several cameras, are test; the rest are train."
-    )
-
-
-def _move_into_place(scratch: Path, target: Path) -> None:
-    """Replaces the dataset's own files, and nothing else that was put beside them."""
-    target.mkdir(exist_ok=True)
-    (target / schema.MANIFEST).unlink(missing_ok=True)
-    shutil.rmtree(target / schema.SHARDS, ignore_errors=True)
-    for name in (schema.SHARDS, schema.INDEX, schema.MANIFEST):
-        shutil.move(scratch / name, target / name)

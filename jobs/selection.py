@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from data_prep.dataset import Dataset
+from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
 from data_prep.labels import TEST_SPLITS, Labels, on_several_cameras, shuffled
 from jobs.console import note
@@ -16,15 +16,14 @@ WITHOUT = {"frames": "'gaitset'", "silhouettes": "'fusion' or 'appearance'"}
 FOLD_SEED = 0  # not the recipe's, so that runs with different seeds validate on the same people
 
 
-def usable(dataset: Dataset, splits: Sequence[str], reader: ClipReader) -> list[int]:
-    """The tracklets of `splits` that have what a model needs. Says how many do not."""
-    tracklets, named = dataset.in_splits(*splits), "/".join(splits)
+def usable(dataset: Tracklets, tracklets: list[int], reader: ClipReader, named: str) -> list[int]:
+    """Those of `tracklets` that have what a model needs. Says how many do not."""
     for column in reader.inputs.required_columns:
         kept = [i for i in tracklets if dataset.has(i, column)]
         if tracklets and not kept:
             raise InputError(
                 f"This model needs {SOURCE_OF[column]}, and the {named} tracklets of "
-                f"{dataset.path} have none. Prepare the dataset with {SOURCE_OF[column]}, or use "
+                f"{dataset.name} have none. Prepare the dataset with {SOURCE_OF[column]}, or use "
                 f"the recipe {WITHOUT[column]}."
             )
         if lacking := len(tracklets) - len(kept):
@@ -43,14 +42,14 @@ def usable(dataset: Dataset, splits: Sequence[str], reader: ClipReader) -> list[
 
 
 def training_and_validation(
-    dataset: Dataset, reader: ClipReader, config: TrainConfig
+    dataset: Tracklets, reader: ClipReader, config: TrainConfig
 ) -> tuple[list[int], list[int]]:
     def people(tracklets: list[int]) -> set[str]:
         return {dataset.labels[i].person for i in tracklets}
 
-    training, validation = usable(dataset, ["train"], reader), []
+    training, validation = usable(dataset, dataset.in_splits("train"), reader, "train"), []
     if config.validation == "held-out":
-        validation = usable(dataset, ["val"], reader)
+        validation = usable(dataset, dataset.in_splits("val"), reader, "val")
         if shared := people(training) & people(validation):
             note(f"{len(shared)} people are in both train and val, which flatters validation.")
         if not validation:
@@ -66,32 +65,32 @@ def training_and_validation(
         if validation and not dataset.in_splits("val"):
             remedies.append(f"free {len(people(validation))} more with train.validation=none")
         raise InputError(
-            f"A batch takes {needed} people, and {dataset.path} has {available} to train on. "
+            f"A batch takes {needed} people, and {dataset.name} has {available} to train on. "
             f"To go on, {', or '.join(remedies)}."
         )
     matchable = on_several_cameras(dataset.labels[i] for i in validation)
     if config.validation == "held-out" and (not matchable or len(people(validation)) < 2):
         raise InputError(
-            f"Validation needs two people and a match across cameras, and {dataset.path} gives "
+            f"Validation needs two people and a match across cameras, and {dataset.name} gives "
             f"it {len(people(validation))}, {len(matchable)} of them on several cameras. Add a "
             "'val' split, lower train.folds, or set train.validation=none."
         )
     return training, validation
 
 
-def as_test(dataset: Dataset, tracklets: Sequence[int]) -> list[Labels]:
+def as_test(dataset: Tracklets, tracklets: Sequence[int]) -> list[Labels]:
     """Labels under which every one of `tracklets` queries all the others."""
     return [replace(dataset.labels[i], split="test") for i in tracklets]
 
 
-def signatures_by_person(dataset: Dataset, tracklets: Sequence[int]) -> dict[str, list[str]]:
+def signatures_by_person(dataset: Tracklets, tracklets: Sequence[int]) -> dict[str, list[str]]:
     found: dict[str, set[str]] = {}
     for i in tracklets:
         found.setdefault(dataset.labels[i].person, set()).update(dataset.signatures(i))
     return {person: sorted(found[person]) for person in sorted(found)}
 
 
-def seen_test_people(dataset: Dataset, description: Description) -> list[str]:
+def seen_test_people(dataset: Tracklets, description: Description) -> list[str]:
     """The dataset's test people whose footage trained the model or chose its checkpoint."""
     seen = description.seen_footage()
     tested = {dataset.labels[i].person for i in dataset.in_splits(*TEST_SPLITS)}

@@ -22,13 +22,13 @@ from mlflow.entities import LoggedModelOutput, Metric, Param
 from mlflow.exceptions import MlflowException
 
 from cluster.session import environment
-from cluster.workers import Workers
 from data_prep.errors import InputError, suggest
 from jobs.console import note
 from jobs.packaging import WEIGHTS_FOLDER, package_model
 
 if TYPE_CHECKING:
-    from jobs.train_plan import TrainingPlan
+    from data_prep.dataset import Tracklets
+    from jobs.recipe import Recipe
 
 PACKAGES = ("cluster", "data_prep", "jobs", "reid_models")
 FEW_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}  # by default a wrong address takes minutes
@@ -61,22 +61,29 @@ class Tracker:
         return f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(words)}"
 
     @contextmanager
-    def run(self, name: str, plan: "TrainingPlan", workers: Workers) -> Iterator["Run"]:
+    def run(
+        self,
+        name: str,
+        recipe: "Recipe",
+        dataset: "Tracklets",
+        tags: Mapping[str, str] = {},
+        parent: "Run | None" = None,
+    ) -> Iterator["Run"]:
         """A new run, which ends in the state that the block does."""
         tags = {
             **code_version(),
-            "dataset.path": str(plan.dataset),
-            "dataset.fingerprint": plan.description.dataset_fingerprint,
-            "workers": str(workers),
-            "view_angles": str(list(plan.description.angles) or "none"),
+            "dataset.path": dataset.name,
+            "dataset.fingerprint": dataset.fingerprint,
+            **tags,
+            **({"mlflow.parentRunId": parent.id} if parent else {}),
         }
         with self._explaining():
             info = self.client.create_run(self._experiment(), tags=tags, run_name=name).info
         status = "FAILED"
         try:
-            params = [Param(key, str(value)) for key, value in plan.recipe.flattened().items()]
+            params = [Param(key, str(value)) for key, value in recipe.flattened().items()]
             self.client.log_batch(info.run_id, params=params)
-            self.client.log_text(info.run_id, plan.recipe.as_yaml(), "recipe.yaml")
+            self.client.log_text(info.run_id, recipe.as_yaml(), "recipe.yaml")
             yield Run(self.client, info.run_id)
             status = "FINISHED"
         except (KeyboardInterrupt, SystemExit):
@@ -168,6 +175,12 @@ class Run:
             note(f"MLflow did not take the metrics ({error.error_code}).")
             return False
         return True
+
+    def log_text(self, text: str, path: str) -> None:
+        try:
+            self.client.log_text(self.id, text, path)
+        except (MlflowException, OSError) as error:
+            note(f"MLflow did not take {path} ({type(error).__name__}).")
 
     def log_model(self, folder: Path, step: int, register: str | None) -> str:
         """Returns the model's address: in the registry if `register` names it, or by this run."""

@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from data_prep.dataset import Dataset
 from data_prep.errors import Diverged
 from jobs.selection import as_test
 from jobs.train_plan import TrainingPlan
@@ -19,9 +18,11 @@ from reid_models.calibration import fit_whitenings
 from reid_models.distributed import gather, total, worker_count, worker_rank
 from reid_models.embedder import Embedder
 from reid_models.prefetch import Batches, prefetch
-from reid_models.protocols import CrossCamera, TestOptions
+from reid_models.protocols import TestOptions
+from reid_models.ranking import Ranking
 from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import SavedModel
+from reid_models.scores import scores_of
 
 # Reading a loss waits for the GPU, so it is done only now and then.
 STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
@@ -82,9 +83,7 @@ def training_events(
                     if for_whitening:
                         sample = _own_slices(for_whitening, recipe.train.whitening_batches, device)
                         fit_whitenings(network, sample, recipe.augment, trainer.autocast)
-                    scores = (
-                        _validate(plan, batches.dataset, network, device) if plan.validation else {}
-                    )
+                    scores = _validate(plan, network, device) if plan.validation else {}
                     score = scores.get("mAP", 0.0)  # without validation, the latest is the best
                     model = SavedModel(plan.description.model_copy(update={"step": step}), network)
                     yield Checkpoint(model, scores, is_best=score >= best)
@@ -114,11 +113,9 @@ def _check_weights(network: nn.Module, step: int) -> None:
         raise Diverged(f"The weights were not finite after step {step}.")
 
 
-def _validate(
-    plan: TrainingPlan, dataset: Dataset, network: nn.Module, device: torch.device
-) -> dict[str, float]:
+def _validate(plan: TrainingPlan, network: nn.Module, device: torch.device) -> dict[str, float]:
     """Each worker embeds a share, and all score the whole. One clip a tracklet keeps it quick."""
-    options, workers = TestOptions(), worker_count()
+    dataset, options, workers = plan.dataset, TestOptions(), worker_count()
     embedder = Embedder(
         network, plan.description.reader, options, device, plan.recipe.train.precision
     )
@@ -129,5 +126,5 @@ def _validate(
     embeddings = gather(torch.from_numpy(embedder(mine)).to(device))[: len(plan.validation)]
     if not embeddings.isfinite().all():
         raise Diverged("The validation embeddings were not finite.")
-    protocol = CrossCamera(as_test(dataset, plan.validation))
-    return protocol.score(embeddings.cpu().numpy(), options).metrics()
+    ranking = Ranking(as_test(dataset, plan.validation))
+    return scores_of([ranking.outcome(embeddings.cpu().numpy(), options)]).metrics()

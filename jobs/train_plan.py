@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from data_prep.clips import Inputs
-from data_prep.dataset import Dataset
+from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
 from jobs.console import note
 from jobs.recipe import Recipe
@@ -16,6 +15,7 @@ from jobs.selection import signatures_by_person, training_and_validation
 from reid_models.batch import ClipReader
 from reid_models.models.fusion import FusionConfig
 from reid_models.models.mie import MieConfig
+from reid_models.protocols import Division
 from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import Description, SavedModel
 from reid_models.training import Trainer
@@ -28,7 +28,7 @@ CHECKPOINTS = 10  # in a run, unless the recipe says how often
 class TrainingPlan:
     recipe: Recipe
     description: Description
-    dataset: Path
+    dataset: Tracklets
     training: list[int]
     validation: list[int]
     borrowed_weights: dict[str, torch.Tensor]
@@ -70,7 +70,7 @@ class TrainingPlan:
         recipe, description = self.recipe, self.description
         angles = description.angles if recipe.model.learns_views else ()
         return TrainingBatches(
-            Dataset(self.dataset),
+            self.dataset,
             self.training,
             ClipReader(inputs or recipe.model.training_inputs, recipe.data),
             recipe.train.batch_shape,
@@ -80,7 +80,10 @@ class TrainingPlan:
 
 
 def plan_training(
-    recipe: Recipe, dataset: Dataset, lender: SavedModel | None = None
+    recipe: Recipe,
+    dataset: Tracklets,
+    lender: SavedModel | None = None,
+    divisions: dict[str, Division] | None = None,
 ) -> TrainingPlan:
     """`lender` is the model that the recipe takes its view estimator from."""
     dataset.check_shards()
@@ -103,12 +106,13 @@ def plan_training(
         data=recipe.data,
         test=recipe.test,
         angles=angles,
-        dataset_fingerprint=dataset.manifest.fingerprint,
+        dataset_fingerprint=dataset.fingerprint,
         trained_on=signatures_by_person(dataset, training),
         validated_on=signatures_by_person(dataset, validation),
         borrowed_footage=sorted(lender.description.seen_footage()) if lender else [],
+        divisions=divisions or {},
     )
-    return TrainingPlan(recipe, description, dataset.path, training, validation, borrowed)
+    return TrainingPlan(recipe, description, dataset, training, validation, borrowed)
 
 
 def view_lender(recipe: Recipe) -> str | None:

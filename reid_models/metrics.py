@@ -1,5 +1,6 @@
 """mAP and CMC from the ranks of the true matches. NumPy only, so that scoring starts fast."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -45,10 +46,16 @@ def judge(match_scores: NDArray[np.floating], sorted_wrong: NDArray[np.floating]
     )
 
 
-def summarise(results: list[QueryResult]) -> Metrics:
+def summarise(results: Sequence[QueryResult], weights: Sequence[float]) -> Metrics:
+    means = {name: np.average(each, weights=weights) for name, each in per_query(results).items()}
+    return Metrics(**{name: round(float(mean), 12) for name, mean in means.items()})
+
+
+def per_query(results: Sequence[QueryResult]) -> dict[str, NDArray[np.float64]]:
+    """For each metric, the values whose mean it is."""
     first_matches = np.array([result.first_match for result in results])
-    return Metrics(
-        float(np.mean([result.average_precision for result in results])),
-        float(np.mean([result.trapezoid_precision for result in results])),
-        *(float(np.mean(first_matches <= rank)) for rank in (1, 5, 10, 20)),
-    )
+    return {
+        "mAP": np.array([result.average_precision for result in results]),
+        "mAP_trapezoid": np.array([result.trapezoid_precision for result in results]),
+        **{f"rank{rank}": (first_matches <= rank).astype(float) for rank in (1, 5, 10, 20)},
+    }

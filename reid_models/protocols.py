@@ -1,21 +1,15 @@
-"""Who queries whom, and which answers count."""
+"""Protocols: who trains, who queries whom, and which answers count."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from data_prep.errors import InputError, suggest
-from data_prep.labels import GALLERY_SPLITS, QUERY_SPLITS, Labels
+from data_prep.labels import Labels, in_casia_b_mie_split, in_casia_b_split, in_two_camera_split
+from data_prep.schema import Manifest
 from reid_models.config import Config
-from reid_models.metrics import Metrics, QueryResult, judge, summarise
-from reid_models.postprocessing import Reranker, remove_camera_means, unit_length
 
 CROSS_CAMERA = "cross-camera"
-PROTOCOLS = (CROSS_CAMERA,)
-SIMILARITIES_AT_ONCE = 2**24
 
 
 class TestOptions(Config):
@@ -37,85 +31,97 @@ class TestOptions(Config):
 
 
 @dataclass(frozen=True)
-class Scores(Metrics):
-    protocol: str
-    options: list[str]
-    queries: int  # that were scored
-    skipped_queries: int  # that have no match on another camera
-    gallery: int
-    mAP_by_person: dict[str, float]
-    left_out: int = 0  # test tracklets that lack what the model needs
+class Protocol:
+    name: str
+    layout: str | None = None  # the benchmark that it belongs to
+    # A tracklet of the query's person is a match if these labels differ and those agree.
+    # Otherwise it is left out of the ranking.
+    differing: tuple[str, ...] = ("camera",)
+    agreeing: tuple[str, ...] = ()
+    # If set, each view's gallery is ranked alone, and the score is a mean over these.
+    mean_over: Literal["view pairs", "view differences"] | None = None
+    split_of: Callable[[str, str], str] | None = None  # from person and condition
+    has_numbered_splits: bool = False
+
+    def fits(self, manifest: Manifest) -> bool:
+        if self.has_numbered_splits:
+            return self.name in manifest.splits
+        return self.layout in (None, manifest.layout)
+
+    def divided(self, labels: Sequence[Labels]) -> list[Labels]:
+        """The labels with this protocol's splits, if it works them out from the other labels."""
+        if not self.split_of:
+            return list(labels)
+        for label in labels:
+            if not (label.person.isdecimal() and label.condition and label.view):
+                raise InputError(
+                    f"The protocol {self.name} needs labels such as person 075, condition nm-01 "
+                    f"and view 090, and {label.tracklet} has {label.person}, {label.condition} "
+                    f"and {label.view}."
+                )
+        return [
+            replace(label, split=self.split_of(label.person, str(label.condition).lower()))
+            for label in labels
+        ]
 
 
-def check_protocol(name: str) -> None:
+PROTOCOLS = {
+    protocol.name: protocol
+    for protocol in (
+        Protocol(CROSS_CAMERA),
+        Protocol("changed-clothes", differing=("camera", "clothes")),
+        Protocol("same-clothes", agreeing=("clothes",)),
+        Protocol("mars", "mars"),
+        Protocol("ccvid", "ccvid"),
+        Protocol("ilids-vid", "ilids-vid", has_numbered_splits=True),
+        Protocol("prid2011", "prid2011", has_numbered_splits=True),
+        Protocol("prid2011-200", "prid2011", has_numbered_splits=True),
+        Protocol("casia-b", "casia-b", (), (), "view pairs", in_casia_b_split),
+        Protocol("casia-b-mie", "casia-b", (), (), "view differences", in_casia_b_mie_split),
+    )
+}
+
+
+class Division(Config):
+    """A protocol, and which of its numbered splits if it has them."""
+
+    protocol: str = CROSS_CAMERA
+    split: int | None = None
+
+    def __str__(self) -> str:
+        return self.protocol if self.split is None else f"{self.protocol} split {self.split}"
+
+    def apply(self, labels: Sequence[Labels], manifest: Manifest) -> list[Labels]:
+        if self.split is None:
+            return protocol_named(self.protocol).divided(labels)
+        people = manifest.splits[self.protocol][self.split]
+        train, test = set(people.train), set(people.test)
+        return [
+            replace(label, split=in_two_camera_split(label.person, label.camera, train, test))
+            for label in labels
+        ]
+
+
+def protocol_named(name: str) -> Protocol:
     if name not in PROTOCOLS:
         raise InputError(f"There is no protocol '{name}'. {suggest(name, PROTOCOLS)}")
+    return PROTOCOLS[name]
 
 
-class CrossCamera:
-    """Cosine ranking, in which a query's own person on its own camera is left out."""
+def default_protocol(manifest: Manifest) -> str:
+    """A benchmark's usual protocol has its layout's name."""
+    return manifest.layout if manifest.layout in PROTOCOLS else CROSS_CAMERA
 
-    def __init__(self, labels: Sequence[Labels]) -> None:
-        """Refuses labels that cannot be scored, so that nothing is embedded in vain."""
-        self.labels = labels
-        self.gallery = [i for i, label in enumerate(labels) if label.split in GALLERY_SPLITS]
-        self.asked = [i for i, label in enumerate(labels) if label.split in QUERY_SPLITS]
-        if not self.asked or not self.gallery:
-            raise InputError(
-                f"There are {len(self.asked)} queries and {len(self.gallery)} gallery tracklets. "
-                "Give some tracklets the split 'test', or the splits 'query' and 'gallery'."
-            )
-        places, cameras = defaultdict(list), defaultdict(set)
-        for place, i in enumerate(self.gallery):
-            places[labels[i].person].append(place)
-            cameras[labels[i].person].add(labels[i].camera)
-        self.places = {person: np.array(found) for person, found in places.items()}
-        self.queries = [i for i in self.asked if cameras[labels[i].person] - {labels[i].camera}]
-        if not self.queries:
-            raise InputError(
-                f"None of the {len(self.asked)} queries has a match on another camera, so the "
-                f"{CROSS_CAMERA} protocol has nothing to score. Test on people whom two cameras "
-                "saw, or check the 'camera' labels."
-            )
 
-    def score(self, embeddings: NDArray[np.float32], options: TestOptions) -> Scores:
-        cameras = np.unique([label.camera for label in self.labels], return_inverse=True)[1]
-        gallery_cameras = cameras[self.gallery]
-        results: dict[str, list[QueryResult]] = defaultdict(list)
-        rows = self._similarities(embeddings, cameras, options)
-        for query, row in zip(self.queries, rows, strict=True):
-            person = self.labels[query].person
-            own = self.places[person]
-            matches = row[own[gallery_cameras[own] != cameras[query]]]
-            row[own] = -np.inf
-            row.sort()
-            results[person].append(judge(matches, row[len(own) :]))
-        return Scores(
-            protocol=CROSS_CAMERA,
-            options=options.names(),
-            queries=len(self.queries),
-            skipped_queries=len(self.asked) - len(self.queries),
-            gallery=len(self.gallery),
-            **summarise([result for group in results.values() for result in group]).metrics(),
-            mAP_by_person={
-                person: float(np.mean([result.average_precision for result in group]))
-                for person, group in results.items()
-            },
+def offered_protocols(manifest: Manifest, labels: Sequence[Labels]) -> list[str]:
+    """The default comes first."""
+    offered = [
+        name
+        for name, protocol in PROTOCOLS.items()
+        if protocol.fits(manifest)
+        and all(
+            any(getattr(label, column) for label in labels)
+            for column in (*protocol.differing, *protocol.agreeing)
         )
-
-    def _similarities(
-        self, embeddings: NDArray[np.float32], cameras: NDArray[np.intp], options: TestOptions
-    ) -> Iterator[NDArray[np.float32]]:
-        """One row a query, made a block at a time."""
-        used = np.union1d(self.asked, self.gallery)
-        vectors = unit_length(embeddings[used])
-        if options.remove_camera_mean:
-            vectors = remove_camera_means(vectors, cameras[used])
-        queries, gallery = np.searchsorted(used, self.queries), np.searchsorted(used, self.gallery)
-        reranker = Reranker(vectors) if options.rerank else None
-        candidates = vectors if len(gallery) == len(vectors) else vectors[gallery]
-        step = max(1, SIMILARITIES_AT_ONCE // len(gallery))
-        for start in range(0, len(queries), step):
-            block = queries[start : start + step]
-            similarities = vectors[block] @ candidates.T
-            yield from reranker.adjust(similarities, block, gallery) if reranker else similarities
+    ]
+    return sorted(offered, key=lambda name: name != default_protocol(manifest))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from data_prep.dataset import Dataset
+from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
 from reid_models.augment import DRAWS
 from reid_models.batch import Batch, ClipReader, collate
@@ -39,7 +39,7 @@ class TrainingBatches:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Tracklets,
         tracklets: Sequence[int],
         reader: ClipReader,
         shape: BatchShape,

@@ -15,7 +15,7 @@ from data_prep.schema import read_versioned
 from reid_models.batch import ClipReader, DataConfig
 from reid_models.models import AnyModelConfig
 from reid_models.models.base import Context
-from reid_models.protocols import TestOptions
+from reid_models.protocols import Division, TestOptions
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
@@ -32,6 +32,7 @@ class Description(BaseModel):
     trained_on: dict[str, list[str]]
     validated_on: dict[str, list[str]]
     borrowed_footage: list[str] = []  # signatures that a borrowed view estimator has seen
+    divisions: dict[str, Division] = {}  # how it trained on each dataset, by fingerprint
     step: int = 0
 
     @property

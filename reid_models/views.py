@@ -9,20 +9,25 @@ from data_prep.labels import Labels
 UNKNOWN = -1
 
 
+def degrees(view: str | None) -> float | None:
+    """None for a view that is missing, or is no number."""
+    try:
+        angle = float(view or "nan")
+    except ValueError:
+        return None
+    return angle if math.isfinite(angle) else None
+
+
 def folded_angle(label: Labels) -> float | None:
     """From 0 to 180, so that a mirrored clip keeps its angle."""
     if label.view is None:
         return None
-    try:
-        degrees = float(label.view)
-    except ValueError:
-        degrees = math.nan
-    if not math.isfinite(degrees):
+    if (angle := degrees(label.view)) is None:
         raise InputError(
             f"The view of {label.tracklet} is '{label.view}', not an angle. Give views in degrees "
             "(0 faces the camera, 90 is the side), or set model.view_estimator=null."
         )
-    return round(abs((degrees + 180) % 360 - 180), 6)
+    return round(abs((angle + 180) % 360 - 180), 6)
 
 
 def distinct_angles(labels: Iterable[Labels]) -> tuple[float, ...]:

@@ -1,9 +1,12 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 
+from data_prep import shards
+from data_prep.masking import DEFAULT_SEGMENTER
 from data_prep.walkers import write_walkers
 from tests.support import write_dataset
 
@@ -20,6 +23,36 @@ def _own_cluster_and_tracker():
         for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "GAITFUSE_STORAGE"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture
+def prepare(monkeypatch):
+    """`prepare` without a segmenter, writing its shards in this process. `written` lists them."""
+    from data_prep import pipeline
+    from jobs import prepare as job
+
+    def write_here(tasks, dataset):
+        for task in tasks:
+            shards.write_shards(task, dataset)
+            run.written += [plan.number for plan in task]
+            yield sum(map(len, task))
+
+    def run(*arguments, **options):
+        run.written = []
+        return job.prepare(*arguments, segment=False, **options)
+
+    monkeypatch.setattr(job, "ray_session", nullcontext)
+    monkeypatch.setattr(pipeline, "write_shards", write_here)
+    return run
+
+
+@pytest.fixture(scope="session")
+def segmenter():
+    from huggingface_hub import try_to_load_from_cache
+
+    if not try_to_load_from_cache(DEFAULT_SEGMENTER, "model.safetensors"):
+        pytest.skip(f"needs `hf download {DEFAULT_SEGMENTER} config.json model.safetensors`")
+    return DEFAULT_SEGMENTER
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,12 @@ import tarfile
 from pathlib import Path
 
 from data_prep.dataset import Dataset
+from data_prep.draft import Draft
 from data_prep.layouts import read_source
-from data_prep.shards import plan_shards, seal, write_shard
+from data_prep.shards import write_shards
+from reid_models.protocols import TestOptions
+from reid_models.ranking import Ranking
+from reid_models.scores import scores_of
 
 ROOT = Path(__file__).parents[1]
 GAITFUSE = Path(sys.executable).with_name("gaitfuse")
@@ -35,10 +39,16 @@ def tiny(recipe, *overrides):
 
 def write_dataset(source, target):
     """What `prepare` writes for a source that names its splits, without starting Ray."""
-    found = read_source(source)
-    target.mkdir(parents=True)
-    seal(target, [write_shard(p, target) for p in plan_shards(found.tracklets)], found.skipped, {})
+    found, draft = read_source(source), Draft(target)
+    with draft.opened():
+        for task in draft.plan(found, None):
+            write_shards(task, target)
+        draft.seal(found)
     return Dataset(target)
+
+
+def cross_camera(labels, embeddings, options=None):
+    return scores_of([Ranking(labels).outcome(embeddings, options or TestOptions())])
 
 
 def unpack(archive, folder):

@@ -1,71 +1,145 @@
-"""What a layout's reader returns, and the file listing that readers share."""
+"""What a layout's reader returns: tracklets that are listed now, and read later by a worker."""
 
-import os
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Self
 
 from data_prep.errors import InputError
-from data_prep.images import IMAGE_SUFFIXES
+from data_prep.images import MAX_IMAGE_BYTES
 from data_prep.labels import Labels
-from data_prep.schema import Skipped
+from data_prep.layouts.tree import is_image
+from data_prep.schema import PeopleSplit, Skipped
+from data_prep.storage import Location, read_files
 
 MAX_FRAMES_PER_TRACKLET = 100_000
 MAX_FRAME_NUMBER = 2**63 - 1
 
 
+@dataclass
+class Images:
+    """One tracklet's encoded images, by frame number."""
+
+    frames: dict[int, bytes] = field(default_factory=dict)
+    masks: dict[int, bytes] = field(default_factory=dict)
+    corners: dict[int, tuple[int, int]] = field(default_factory=dict)  # of crops, in their scenes
+    unreadable: list[Skipped] = field(default_factory=list)  # one for each image that is lost
+    skipped: list[Skipped] = field(default_factory=list)  # as the layout intends
+    mask_shift: int | None = None  # frames by which the masks fit the video best, if checked
+
+
 @dataclass(frozen=True)
 class ImageFolder:
-    path: Path = Path()
-    names: dict[int, str] = field(default_factory=dict)  # by frame number
+    path: Location
+    names: dict[int, str]  # by frame number
+
+    def read(self, unreadable: list[Skipped]) -> dict[int, bytes]:
+        contents = {}
+        results = read_files(self.path, list(self.names.values()), MAX_IMAGE_BYTES)
+        for number, result in zip(self.names, results, strict=True):
+            if isinstance(result, bytes):
+                contents[number] = result
+            else:
+                unreadable.append(Skipped(path=self.file(number), reason=result))
+        return contents
+
+    def file(self, number: int) -> str:
+        return f"{self.path}/{self.names[number]}"
 
 
-@dataclass(frozen=True)
-class SourceTracklet:
+@dataclass(frozen=True, kw_only=True)
+class SourceTracklet(ABC):
     labels: Labels  # the split is empty if the source names none
-    frames: ImageFolder
-    masks: ImageFolder
-    keypoints: Path | None = None
+    keypoints: "Location | None" = None
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Moments, or a guess at them."""
+
+    @property
+    @abstractmethod
+    def lacks_masks(self) -> bool: ...
+
+    @property
+    def stream(self) -> "Location | None":
+        """The video or archive that it shares with its neighbours, and that is read only once."""
+        return None
+
+    @abstractmethod
+    def files(self) -> list[tuple[Location, list[str]]]:
+        """Folders, each with the names that are read from it."""
+
+    def extract(self) -> object:
+        """Which part of those files is this tracklet, if they hold others too."""
+        return None
+
+    def image_name(self, column: str, number: int) -> str:
+        return f"{self.labels.tracklet}, frame {number}"
+
+    @classmethod
+    @abstractmethod
+    def read(cls, tracklets: Sequence[Self]) -> Iterator[Images]:
+        """The images of tracklets that share a stream, in their order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderTracklet(SourceTracklet):
+    """Image files that are stored as they are."""
+
+    frames: ImageFolder | None = None
+    masks: ImageFolder | None = None
 
     def __post_init__(self) -> None:
-        frames, masks = self.frames.names, self.masks.names
-        if frames and masks and frames.keys().isdisjoint(masks):
+        frames, masks = self.frames, self.masks
+        if frames and masks and frames.names.keys().isdisjoint(masks.names):
             raise InputError(
-                f"{self.frames.path} has frames {min(frames)} to {max(frames)} and "
-                f"{self.masks.path} has masks {min(masks)} to {max(masks)}, with no number in "
-                "common. Give each mask its frame's number."
+                f"{frames.path} has frames {min(frames.names)} to {max(frames.names)} and "
+                f"{masks.path} has masks {min(masks.names)} to {max(masks.names)}, with no number "
+                "in common. Give each mask its frame's number."
             )
 
     def __len__(self) -> int:
-        return len(self.frames.names.keys() | self.masks.names.keys())
+        return len({n for folder in (self.frames, self.masks) if folder for n in folder.names})
+
+    @property
+    def lacks_masks(self) -> bool:
+        return self.masks is None
+
+    def files(self) -> list[tuple[Location, list[str]]]:
+        return [(each.path, [*each.names.values()]) for each in (self.frames, self.masks) if each]
+
+    def image_name(self, column: str, number: int) -> str:
+        return getattr(self, column).file(number)
+
+    @classmethod
+    def read(cls, tracklets: Sequence[Self]) -> Iterator[Images]:
+        for tracklet in tracklets:
+            images = Images()
+            images.frames = tracklet.frames.read(images.unreadable) if tracklet.frames else {}
+            images.masks = tracklet.masks.read(images.unreadable) if tracklet.masks else {}
+            yield images
 
 
 @dataclass
 class Source:
-    layout: str
     tracklets: list[SourceTracklet]
     skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    splits: dict[str, list[PeopleSplit]] = field(default_factory=dict)
+    settings: dict[str, str | int] = field(default_factory=dict)
 
 
-def is_clutter(name: str) -> bool:
-    """What operating systems and archivers leave beside users' files."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES) and not is_clutter(name)
-
-
-def list_images(folder: Path) -> ImageFolder:
-    """Numbers a folder's images by the last number in their names that tells them apart."""
-    names = sorted(entry.name for entry in os.scandir(folder) if is_image(entry.name))
+def number_images(folder: Location, files: Iterable[str]) -> ImageFolder | None:
+    """Numbers the images by the last number in their names that tells them apart."""
+    names = sorted(filter(is_image, files))
     if len(names) > MAX_FRAMES_PER_TRACKLET:
         raise InputError(
             f"{folder} has {len(names):,} images, over the limit of {MAX_FRAMES_PER_TRACKLET:,} "
             "for one tracklet. Divide it into several."
         )
     if not names:
-        return ImageFolder(folder)
+        return None
     numbers = [re.findall(r"\d+", name.rpartition(".")[0]) for name in names]
     if len({len(found) for found in numbers}) == 1:
         for place in reversed(range(len(numbers[0]))):

@@ -1,151 +1,94 @@
 """The tracklet table: `tracklets.csv`, with one row a tracklet."""
 
-import csv
-import difflib
-import io
 import os
-from collections.abc import Iterator
+import unicodedata
 from pathlib import Path
 
-from data_prep.errors import InputError, suggest
-from data_prep.labels import LABEL_COLUMNS, SPLITS, Labels
-from data_prep.layouts.source import ImageFolder, Source, SourceTracklet, list_images
+from data_prep.errors import InputError
+from data_prep.labels import OPTIONAL_LABELS, Labels
+from data_prep.layouts.source import FolderTracklet, ImageFolder, Source, number_images
+from data_prep.layouts.text_tables import labelled_rows
+from data_prep.layouts.tree import Tree, is_video
 from data_prep.schema import Skipped
+from data_prep.storage import Location, file_names
 
 NAME = "tracklets.csv"
-COLUMNS = (*LABEL_COLUMNS[1:], "frames", "masks", "keypoints")
-SEPARATORS = ",;\t|"
-MAX_BYTES = 500_000_000  # about four million rows
+REQUIRED = ("person", "camera")
+OPTIONAL = ("split", "frames", "masks", "keypoints", *OPTIONAL_LABELS)
+EXPECTED = "It lists no folder with images. Each row names the folder of one tracklet's images."
 
 
-def find(source: Path) -> Path | None:
-    if source.is_file():
-        return source
-    return next((path for path in sorted(source.iterdir()) if path.name.lower() == NAME), None)
+def detect(tree: Tree) -> bool:
+    return _find(tree) is not None
 
 
-def read(source: Path) -> Source:
-    table = find(source)
+def read(tree: Tree) -> Source:
+    table = _find(tree)
     if table is None:
-        raise InputError(f"{source} has no {NAME}. Add one, or leave out --layout.")
-    result = Source("table", [])
-    lines: dict[Path, int] = {}
-    spellings: dict[tuple[str, str], str] = {}
-    for line, row in _rows(table):
+        raise InputError(f"{tree.root} has no {NAME}. Add one, or leave out --layout.")
+    source = Source([])
+    lines: dict[str, int] = {}
+    for line, row in labelled_rows(table, REQUIRED, OPTIONAL):
         where = f"{table}, line {line}"
-        _check_labels(where, row, spellings)
         paths = {
-            column: _existing_path(where, table, column, row[column])
+            column: _existing_path(where, tree, column, row[column])
             for column in ("frames", "masks", "keypoints")
             if row.get(column)
         }
-        folders = [paths[column] for column in ("frames", "masks") if column in paths]
-        if not folders:
+        keypoints = paths.pop("keypoints", None)
+        if not paths:
             raise InputError(f"{where} names no folder. Fill in 'frames' or 'masks'.")
-        for folder in folders:
-            if folder in lines:
+        listings: dict[str, ImageFolder | None] = {}
+        for column, folder in paths.items():
+            if str(folder) in lines:
                 raise InputError(
-                    f"{where}: {folder} is already named on line {lines[folder]}. "
+                    f"{where}: {folder} is already named on line {lines[str(folder)]}. "
                     "Give each tracklet its own folders for frames and for masks."
                 )
-            lines[folder] = line
+            lines[str(folder)] = line
+            listings[column] = number_images(folder, _names_in(tree, folder))
+            if not listings[column]:
+                source.skipped.append(Skipped(path=str(folder), reason="the folder has no images"))
         labels = Labels(
-            tracklet=Path(os.path.relpath(folders[0], table.parent)).as_posix(),
+            tracklet=_relative(tree, next(iter(paths.values()))),
             person=row["person"],
             camera=row["camera"],
-            split=row.get("split", "").lower(),
-            **{name: row.get(name) or None for name in LABEL_COLUMNS[4:]},
+            split=row.get("split", ""),
+            **{name: row.get(name) or None for name in OPTIONAL_LABELS},
         )
-        frames, masks = (
-            list_images(paths[column]) if column in paths else ImageFolder()
-            for column in ("frames", "masks")
-        )
-        result.skipped += [
-            Skipped(path=str(listing.path), reason="the folder has no images")
-            for listing in (frames, masks)
-            if listing.path in folders and not listing.names
-        ]
-        if frames.names or masks.names:
-            result.tracklets.append(SourceTracklet(labels, frames, masks, paths.get("keypoints")))
-    if not result.tracklets:
-        raise InputError(
-            f"{table} lists no folder with images. Each row names the folder that directly "
-            "holds one tracklet's images."
-        )
-    return result
+        if any(listings.values()):
+            source.tracklets.append(FolderTracklet(labels=labels, keypoints=keypoints, **listings))
+    source.tracklets.sort(key=lambda tracklet: tracklet.labels.tracklet)
+    return source
 
 
-def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows below the header, with their line numbers."""
-    if table.stat().st_size > MAX_BYTES:
-        raise InputError(f"{table} is over {MAX_BYTES:,} bytes. Is it the tracklet table?")
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-        reader = csv.reader(
-            io.StringIO(text), delimiter=_separator(table, text), skipinitialspace=True
-        )
-        header: list[str] = []
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if _is_header(cells):
-                header = _checked_header(table, [cell.lower() for cell in cells])
-            elif header and any(cells):
-                if any(cells[len(header) :]):
-                    raise InputError(
-                        f"{table}, line {reader.line_num} has more cells than the header. "
-                        "Put quotes around values that contain the separator."
-                    )
-                cells += [""] * len(header)
-                yield reader.line_num, dict(zip(header, cells, strict=False))
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(
-            f"{table} is not a UTF-8 table ({error}). Save it as CSV UTF-8."
-        ) from error
+def _find(tree: Tree) -> "Location | None":
+    if tree.named_file:
+        return None if is_video(tree.named_file) else tree.path(tree.named_file)
+    return next((tree.path(n) for n in sorted(file_names(tree.root)) if n.lower() == NAME), None)
 
 
-def _is_header(cells: list[str]) -> bool:
-    return {"person", "camera"} <= {cell.strip().lower() for cell in cells}
+def _relative(tree: Tree, path: Location) -> str:
+    return os.path.relpath(str(path), str(tree.root))
 
 
-def _separator(table: Path, text: str) -> str:
-    for line in text.splitlines():
-        for separator in SEPARATORS:
-            if _is_header(line.replace('"', "").split(separator)):
-                return separator
-    raise InputError(
-        f"{table} has no header with the columns 'person' and 'camera'. "
-        "Begin it with a line such as: person,camera,split,frames,masks"
-    )
+def _existing_path(where: str, tree: Tree, column: str, cell: str) -> Location:
+    kind = "file" if column == "keypoints" else "folder"
+    # macOS stores an accent as a letter of its own, which a typed table does not.
+    for spelling in (cell, *(unicodedata.normalize(form, cell) for form in ("NFC", "NFD"))):
+        path = tree.root / spelling.replace("\\", "/")
+        path = Path(os.path.normpath(path)) if isinstance(path, Path) else path.resolve()
+        if path.is_file() if kind == "file" else _is_listed(tree, path) or path.is_dir():
+            return path
+    raise InputError(f"{where}: there is no {kind} {path}. Paths are relative to the table.")
 
 
-def _checked_header(table: Path, header: list[str]) -> list[str]:
-    """Other columns are ignored, unless one looks like a misspelling of a missing one."""
-    missing = [column for column in COLUMNS if column not in header]
-    for column in header:
-        if column in COLUMNS and header.count(column) > 1:
-            raise InputError(f"{table} has two columns named '{column}'. Remove one.")
-        if column not in COLUMNS and difflib.get_close_matches(column, missing, cutoff=0.8):
-            raise InputError(f"{table} has a column '{column}'. {suggest(column, missing)}")
-    return header
+def _is_listed(tree: Tree, folder: Location) -> bool:
+    """On S3, one listing of the whole source saves a request for each row."""
+    return not isinstance(folder, Path) and tuple(_relative(tree, folder).split("/")) in tree.files
 
 
-def _check_labels(where: str, row: dict[str, str], spellings: dict[tuple[str, str], str]) -> None:
-    for column in ("person", "camera"):
-        value = row[column]
-        if not value:
-            raise InputError(f"{where} has no {column}. Fill it in, or remove the line.")
-        if (first := spellings.setdefault((column, value.casefold()), value)) != value:
-            raise InputError(
-                f"{where}: the {column} '{value}' is written '{first}' on an earlier line. "
-                "Use one spelling, or names that differ by more than letter case."
-            )
-    if "split" in row and (split := row["split"].lower()) not in SPLITS:
-        raise InputError(f"{where} has the split '{row['split']}'. {suggest(split, SPLITS)}")
-
-
-def _existing_path(where: str, table: Path, column: str, cell: str) -> Path:
-    path = Path(os.path.normpath(table.parent / cell.replace("\\", "/")))
-    kind, found = ("file", path.is_file()) if column == "keypoints" else ("folder", path.is_dir())
-    if not found:
-        raise InputError(f"{where}: there is no {kind} {path}. Paths are relative to the table.")
-    return path
+def _names_in(tree: Tree, folder: Location) -> list[str]:
+    if _is_listed(tree, folder):
+        return tree.files[tuple(_relative(tree, folder).split("/"))]
+    return file_names(folder)

@@ -17,10 +17,10 @@ from data_prep.dataset import Dataset
 from data_prep.labels import shuffled
 from data_prep.walkers import write_walkers
 from reid_models.batch import collate
-from reid_models.protocols import CrossCamera, TestOptions
+from reid_models.protocols import TestOptions
 from reid_models.views import folded_angle
 from tests.benchmarks.runs import by_person, in_parallel, interval, scored, spread, trained
-from tests.support import write_dataset
+from tests.support import cross_camera, write_dataset
 
 SEEDS = range(3)
 ANGLES = {"00": 90, "45": 45, "90": 0}  # CASIA-A counts from the side view
@@ -46,7 +46,7 @@ def nearest_gei(dataset, mirrored):
     raw = [dataset.footage(i).take({"gei": [0]})["gei"][0] for i in tracklets]
     geis = np.frombuffer(b"".join(raw), np.uint8).reshape(-1, 64, 44).astype(np.float32)
     vectors = (geis + mirrored * geis[..., ::-1]).reshape(len(geis), -1)
-    return CrossCamera([dataset.labels[i] for i in tracklets]).score(vectors, TestOptions())
+    return cross_camera([dataset.labels[i] for i in tracklets], vectors)
 
 
 def run(recipe, path, seed):

@@ -12,7 +12,7 @@ from jobs.train_loop import training_events
 from jobs.train_plan import plan_training
 from reid_models.embedder import Embedder
 from reid_models.precision import default_device
-from reid_models.protocols import CrossCamera
+from tests.support import cross_camera
 
 
 def trained(case, dataset, seed):
@@ -29,8 +29,8 @@ def scored(model, dataset, *settings):
     tracklets, reader = dataset.in_splits("test"), model.description.reader
     embedder = Embedder(model.network, reader, settings[0], default_device(), "auto")
     embeddings = embedder([dataset.footage(i) for i in tracklets])
-    ranking = CrossCamera([dataset.labels[i] for i in tracklets])
-    return [ranking.score(embeddings, options) for options in settings]
+    labels = [dataset.labels[i] for i in tracklets]
+    return [cross_camera(labels, embeddings, options) for options in settings]
 
 
 def in_parallel(function, jobs, processes):

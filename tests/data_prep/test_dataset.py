@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from data_prep import schema, shards
+from data_prep import planning, schema
 from data_prep.clips import Inputs, read_clip
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
@@ -88,7 +88,7 @@ def test_a_mask_of_another_crop_is_refused(long_source, tmp_path):
 
 
 def test_the_fingerprint_follows_content_not_sharding(source, dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "FEWEST_FRAMES_PER_SHARD", 50)
+    monkeypatch.setattr(planning, "FEWEST_FRAMES_PER_SHARD", 50)
     resharded = write_dataset(source, tmp_path / "data")
     assert len(list((resharded.path / "shards").iterdir())) > 5
     assert resharded.manifest.fingerprint == dataset.manifest.fingerprint
@@ -119,7 +119,7 @@ def test_damage_is_named(long_source, tmp_path):
 
 @pytest.mark.parametrize(
     ("manifest", "message"),
-    [(None, "gaitfuse prepare"), ("{", "damaged"), ('{"format_version": 2}', "Upgrade gaitfuse")],
+    [(None, "gaitfuse prepare"), ("{", "damaged"), ('{"format_version": 3}', "Upgrade gaitfuse")],
 )
 def test_what_is_no_dataset_is_refused(tmp_path, manifest, message):
     if manifest:

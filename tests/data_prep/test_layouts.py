@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from data_prep.errors import InputError
@@ -63,6 +65,11 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_unclear_tables_name_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read_table(tmp_path, text)
+
+
+def test_a_typed_name_finds_the_folder_that_macos_stored(tmp_path):
+    touch(tmp_path, unicodedata.normalize("NFD", "Zoë/1.jpg"))
+    assert read_table(tmp_path, CLEAN.replace("b/1", "Zoë"))[0].person == "Zoë"
 
 
 def test_folders_pair_frames_and_masks_and_ignore_clutter(tmp_path):

@@ -92,7 +92,7 @@ def test_embed_then_score_equals_evaluate(model, dataset, monkeypatch):
     assert table["tracklet"].to_pylist() == [label.tracklet for label in dataset.labels]
     assert table["embedding"].type.value_type == pa.float32()
     scores = result_of("score", "e.parquet", "--rerank")
-    assert scores == result_of("evaluate", *how, "--rerank")
+    assert scores == result_of("evaluate", *how, "--rerank") | {"report": None}
     assert scores["options"] == ["all-clips", "flip", "rerank"]
     assert "options: all-clips, flip\n" in run("score", "e.parquet").stdout
     assert "--overwrite" in refusal("embed", *how, "--out", "e.parquet")

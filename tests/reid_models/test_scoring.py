@@ -3,10 +3,12 @@ import pytest
 
 from data_prep.errors import InputError
 from data_prep.labels import Labels
-from reid_models import protocols
+from reid_models import ranking
 from reid_models.metrics import judge
 from reid_models.postprocessing import Reranker, unit_length
-from reid_models.protocols import CrossCamera, TestOptions
+from reid_models.protocols import TestOptions
+from reid_models.ranking import Ranking
+from tests.support import cross_camera
 
 
 def random_case(seed, count=80):
@@ -32,7 +34,7 @@ def test_one_hit_at_rank_two():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_scores_equal_a_walk_down_each_ranked_list(seed, monkeypatch):
-    monkeypatch.setattr(protocols, "SIMILARITIES_AT_ONCE", 100)
+    monkeypatch.setattr(ranking, "SIMILARITIES_AT_ONCE", 100)
     labels, embeddings = random_case(seed)
     unit = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
     precisions, firsts, skipped = [], [], 0
@@ -51,7 +53,7 @@ def test_scores_equal_a_walk_down_each_ranked_list(seed, monkeypatch):
                 np.mean([np.mean(hits[: n + 1]) for n, hit in enumerate(hits) if hit])
             )
             firsts.append(hits.index(True))
-    scores = CrossCamera(labels).score(embeddings, TestOptions())
+    scores = cross_camera(labels, embeddings)
     assert (scores.queries, scores.skipped_queries) == (len(firsts), skipped)
     assert scores.mAP == pytest.approx(np.mean(precisions))
     assert scores.rank5 == pytest.approx(np.mean(np.array(firsts) < 5))
@@ -59,7 +61,7 @@ def test_scores_equal_a_walk_down_each_ranked_list(seed, monkeypatch):
 
 def test_collapsed_embeddings_score_badly_in_any_order():
     labels = [Labels("", person, camera, "test") for person in "ab" for camera in "12"]
-    assert CrossCamera(labels).score(np.ones((4, 3), np.float32), TestOptions()).rank1 == 0
+    assert cross_camera(labels, np.ones((4, 3), np.float32)).rank1 == 0
 
 
 @pytest.mark.parametrize(
@@ -67,15 +69,15 @@ def test_collapsed_embeddings_score_badly_in_any_order():
 )
 def test_nothing_to_score_is_refused(split, message):
     with pytest.raises(InputError, match=message):
-        CrossCamera([Labels("", person, "1", split) for person in "aab"])
+        Ranking([Labels("", person, "1", split) for person in "aab"])
 
 
 def test_camera_mean_removal_undoes_a_camera_shift():
     people, shifts = np.eye(6, dtype=np.float32)[:4], 5 * np.eye(6, dtype=np.float32)[4:]
-    ranking = CrossCamera([Labels("", p, c, "test") for c in "12" for p in "abcd"])
+    labels = [Labels("", p, c, "test") for c in "12" for p in "abcd"]
     embeddings = np.concatenate([people + shift for shift in shifts])
-    assert ranking.score(embeddings, TestOptions()).rank1 == 0
-    scores = ranking.score(embeddings, TestOptions(remove_camera_mean=True))
+    assert cross_camera(labels, embeddings).rank1 == 0
+    scores = cross_camera(labels, embeddings, TestOptions(remove_camera_mean=True))
     assert (scores.rank1, scores.options) == (1, ["remove-camera-mean"])
 
 

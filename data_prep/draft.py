@@ -1,0 +1,201 @@
+"""A dataset while it is written. Until it is sealed, readers see the old dataset or none."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count, groupby
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from data_prep import schema
+from data_prep.dataset import Dataset, Entry
+from data_prep.errors import InputError
+from data_prep.labels import LABEL_COLUMNS
+from data_prep.layouts.source import Source
+from data_prep.planning import ShardPlan, plan_shards
+from data_prep.schema import Manifest
+from data_prep.shards import HASHED_COLUMNS, Receipt
+from data_prep.storage import SCRATCH_SUFFIX, Location, file_names, written_whole
+
+MAX_UNREADABLE_SHARE = 0.05
+LOCK = ".lock"
+
+
+class Draft:
+    def __init__(self, folder: Location, overwrite: bool = False, append: bool = False) -> None:
+        """Refuses a folder that may not be written, and writes nothing yet."""
+        if overwrite and append:
+            raise InputError("Pass --overwrite or --append, not both.")
+        self.folder, self.found = folder, self._manifest_text(folder)
+        if self.found is not None and not (overwrite or append):
+            raise InputError(
+                f"{folder} is a dataset already. Choose another name, or pass --append or "
+                "--overwrite."
+            )
+        is_ours = self.found is not None or (folder / schema.UNFINISHED).is_file()
+        if not is_ours and (folder.is_file() or set(_listing(folder)) - {LOCK}):
+            raise InputError(f"{folder} exists and is not a dataset. Name a new or empty folder.")
+        self.base = Dataset(folder) if append and self.found is not None else None
+        self.plans: list[ShardPlan] = []
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Marks the folder as ours, and keeps other commands out of a local one."""
+        is_new = not self.folder.exists()
+        with ExitStack() as stack:
+            if isinstance(self.folder, Path):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                stack.callback(self._remove_if_empty, self.folder, is_new)
+                try:
+                    stack.enter_context(FileLock(self.folder / LOCK, timeout=0))
+                except Timeout:
+                    raise InputError(f"Another command is preparing {self.folder}.") from None
+                stack.callback((self.folder / LOCK).unlink, missing_ok=True)
+            self._check_unchanged()
+            (self.folder / schema.UNFINISHED).write_bytes(b"")
+            try:
+                yield
+            finally:
+                if not self._shard_numbers():  # nothing to resume from
+                    (self.folder / schema.UNFINISHED).unlink(missing_ok=True)
+
+    def plan(self, source: Source, segmenter: str | None) -> list[list[ShardPlan]]:
+        """Numbers the shards, and returns the tasks that no earlier run has finished."""
+        self.plans = plan_shards(source.tracklets, will_segment=segmenter is not None)
+        taken, finished = self._sealed_numbers(), {}
+        for number in self._shard_numbers() - taken:
+            receipt = Receipt.read(self.folder, number)
+            if receipt and receipt.segmenter in (None, segmenter):
+                finished[receipt.digest] = number
+        pending = []
+        for plan in self.plans:
+            if finished and (digest := plan.digest()) in finished:
+                plan.number = finished[digest]
+                taken.add(plan.number)
+            else:
+                pending.append(plan)
+        for plan, number in zip(pending, (n for n in count() if n not in taken), strict=False):
+            plan.number = number
+        return [list(task) for _, task in groupby(pending, lambda plan: plan.task)]
+
+    def receipts(self) -> dict[int, Receipt]:
+        """Of the planned shards, as they lie in the folder. Refuses too many unreadable images."""
+        receipts = {}
+        for plan in self.plans:
+            receipt = Receipt.read(self.folder, plan.number)
+            planned = {tracklet.labels.tracklet for tracklet in plan.tracklets}
+            if not receipt or any(entry["tracklet"] not in planned for entry in receipt.index):
+                raise InputError(
+                    f"{schema.shard_path(self.folder, plan.number)} is not what a worker wrote. "
+                    "Use a folder that all nodes share, and one `prepare` at a time."
+                )
+            receipts[plan.number] = receipt
+        unreadable = [item for receipt in receipts.values() for item in receipt.unreadable]
+        images = sum(receipt.images for receipt in receipts.values())
+        if len(unreadable) > MAX_UNREADABLE_SHARE * images:
+            raise InputError(
+                f"{len(unreadable):,} of {images:,} images are unreadable, over the limit of "
+                f"{MAX_UNREADABLE_SHARE:.0%}. The first is {unreadable[0].path}: "
+                f"{unreadable[0].reason}. Copy the source again, or remove these files."
+            )
+        return receipts
+
+    def seal(self, source: Source) -> None:
+        """Writes the index and then the manifest, whose presence marks the dataset as complete."""
+        receipts = list(self.receipts().values())
+        place = {"source": source.settings["source"]}
+        added = [entry | place for receipt in receipts for entry in receipt.index]
+        index = [each.entry for each in self.base.stored] if self.base else []
+        index += sorted(added, key=lambda entry: entry["tracklet"])
+        manifest = _manifest(index, source, receipts, self.base.manifest if self.base else None)
+        self._check_unchanged()
+        if not self.base:  # an appended index begins with the old one, so the old manifest fits it
+            (self.folder / schema.MANIFEST).unlink(missing_ok=True)
+        with written_whole(self.folder / schema.INDEX) as path:
+            pq.write_table(pa.Table.from_pylist(index, schema.INDEX_SCHEMA), path)
+        with written_whole(self.folder / schema.MANIFEST) as path:
+            path.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        self._tidy({entry["shard"] for entry in index})
+
+    def _tidy(self, used: set[int]) -> None:
+        """Removes our own leftovers, and nothing else that was put beside them."""
+        for number in self._shard_numbers() - used:
+            schema.shard_path(self.folder, number).unlink()
+        if isinstance(self.folder, Path):
+            for folder in (self.folder, self.folder / schema.SHARDS):
+                for scratch in folder.glob(f".*{SCRATCH_SUFFIX}"):
+                    shutil.rmtree(scratch, ignore_errors=True)
+        (self.folder / schema.UNFINISHED).unlink(missing_ok=True)
+
+    def _shard_numbers(self) -> set[int]:
+        names = _listing(self.folder / schema.SHARDS)
+        return {int(match[1]) for n in names if (match := re.fullmatch(r"(\d+)\.parquet", n))}
+
+    def _sealed_numbers(self) -> set[int]:
+        """The shards of the dataset that is there now, which must last until the new one does."""
+        if self.found is not None:
+            with suppress(InputError):  # a damaged dataset is the usual reason to overwrite one
+                return {each.entry["shard"] for each in (self.base or Dataset(self.folder)).stored}
+            return self._shard_numbers()
+        return set()
+
+    def _check_unchanged(self) -> None:
+        if self._manifest_text(self.folder) != self.found:
+            raise InputError(f"Another command changed {self.folder} meanwhile. Run this again.")
+
+    @staticmethod
+    def _manifest_text(folder: Location) -> bytes | None:
+        is_dataset = all((folder / name).is_file() for name in (schema.MANIFEST, schema.INDEX))
+        return (folder / schema.MANIFEST).read_bytes() if is_dataset else None
+
+    @staticmethod
+    def _remove_if_empty(folder: Path, is_new: bool) -> None:
+        for path in [folder / schema.SHARDS, *[folder] * is_new]:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _listing(folder: Location) -> list[str]:
+    return file_names(folder) if folder.is_dir() else []
+
+
+def _manifest(
+    index: list[Entry], source: Source, receipts: Sequence[Receipt], old: Manifest | None
+) -> Manifest:
+    skipped = [*(old.skipped if old else []), *source.skipped]
+    skipped += [item for receipt in receipts for item in (*receipt.unreadable, *receipt.skipped)]
+    if not index:
+        example = f", such as {skipped[-1].path}: {skipped[-1].reason}" if skipped else ""
+        raise InputError(f"Every image of the source was skipped{example}.")
+    identifying = (*LABEL_COLUMNS, *(f"{column}_sha256" for column in HASHED_COLUMNS))
+    content: list[object] = [[entry[key] for key in identifying] for entry in index]
+    content += [[name, *(s.model_dump() for s in splits)] for name, splits in source.splits.items()]
+    notes = [*(old.notes if old else []), *source.notes, *_shift_notes(receipts)]
+    return Manifest(
+        format_version=schema.FORMAT_VERSION,
+        fingerprint=hashlib.sha256(json.dumps(content).encode()).hexdigest(),
+        tracklets=len(index),
+        frames=sum(len(entry["has_frames"]) for entry in index),
+        people=sorted({entry["person"] for entry in index if entry["split"] != "junk"}),
+        settings=source.settings | (old.settings if old else {}),
+        skipped=list({(item.path, item.reason): item for item in skipped}.values()),
+        splits=source.splits,
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _shift_notes(receipts: Sequence[Receipt]) -> list[str]:
+    shifts = Counter(shift for receipt in receipts for shift in receipt.mask_shifts)
+    return [
+        f"In {walks:,} of {shifts.total():,} walks, mask n fits video frame n{shift:+d} better "
+        "than frame n, from which it was cropped. Renumber the masks, and prepare again."
+        for shift, walks in shifts.most_common(1)
+        if shift
+    ]

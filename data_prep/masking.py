@@ -1,0 +1,59 @@
+"""Giving masks to the tracklets of a shard that have none."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+
+import pyarrow.parquet as pq
+
+from data_prep import images, schema
+from data_prep.dataset import Entry, labels_of, open_parquet
+from data_prep.footage import load_footage
+from data_prep.images import Pixels
+from data_prep.shards import HASHED_COLUMNS, Receipt, shard_writer
+from data_prep.storage import Location
+
+DEFAULT_SEGMENTER = "facebook/sam2.1-hiera-tiny"
+CROPS_AT_ONCE = 32
+
+Segment = Callable[[Sequence[Pixels]], list[Pixels]]
+
+
+def crops_to_segment(receipt: Receipt) -> int:
+    return sum(len(entry["has_frames"]) for entry in receipt.index if not entry["masks_sha256"])
+
+
+def masks_for(frames: Iterable[bytes], segment: Segment) -> Iterator[bytes]:
+    crops = map(images.decode_frame, frames)
+    while sheet := list(islice(crops, CROPS_AT_ONCE)):
+        yield from map(images.encode_mask, segment(sheet))
+
+
+def add_masks(
+    dataset: Location, number: int, receipt: Receipt, segment: Segment, name: str
+) -> None:
+    """Replaces the shard. A sheet takes crops from several tracklets, so that it is full."""
+    new = receipt.model_copy(update={"index": [], "segmenter": name})
+    with (
+        shard_writer(dataset, number, new) as writer,
+        open_parquet(schema.shard_path(dataset, number)) as file,
+    ):
+        lacking = (entry for entry in receipt.index if not entry["masks_sha256"])
+        crops = (frame for entry in lacking for frame in _column(file, entry, "frames").values())
+        made = masks_for(crops, segment)
+        for entry in receipt.index:
+            frames, masks, keypoints = (_column(file, entry, column) for column in HASHED_COLUMNS)
+            segmenter = None if masks else name
+            masks = masks or dict(zip(frames, made, strict=False))
+            footage = load_footage(entry["tracklet"], frames, masks, keypoints)
+            writer.add(labels_of(entry), footage, origin=entry["origin"], segmenter=segmenter)
+
+
+def _column(file: pq.ParquetFile, entry: Entry, column: str) -> dict[int, bytes]:
+    parts = -(-len(entry["has_frames"]) // schema.FRAMES_PER_ROW)
+    rows = range(entry["first_row"], entry["first_row"] + parts)
+    return {
+        number: value
+        for row in file.read_row_groups(rows, ["frame_numbers", column], False).to_pylist()
+        for number, value in zip(row["frame_numbers"], row[column], strict=True)
+        if value is not None
+    }

@@ -1,0 +1,142 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from data_prep import draft, planning, schema, shards
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError
+from tests.trees import two_cameras, write
+
+
+@pytest.fixture(autouse=True)
+def _a_shard_for_each_person(monkeypatch):
+    monkeypatch.setattr(planning, "FEWEST_FRAMES_PER_SHARD", 48)
+
+
+@pytest.fixture
+def footage(source, tmp_path):
+    def copy(name, *people):
+        for kind in ("frames", "masks"):
+            for person in people:
+                shutil.copytree(source / kind / person, tmp_path / name / kind / person)
+        return tmp_path / name
+
+    return copy
+
+
+def interrupted(monkeypatch, owner, name, when):
+    """A context in which `owner.name` is interrupted once `when` holds for its arguments."""
+    usual = getattr(owner, name)
+
+    def fail(*arguments):
+        if when(*arguments):
+            monkeypatch.setattr(owner, name, usual)
+            raise KeyboardInterrupt
+        return usual(*arguments)
+
+    monkeypatch.setattr(owner, name, fail)
+    return pytest.raises(KeyboardInterrupt)
+
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+def all_frames(folder):
+    dataset = Dataset(folder)
+    return [dataset.footage(i).take({"frames": range(8)}) for i in range(len(dataset))]
+
+
+def test_a_rerun_writes_what_is_missing_changed_or_damaged(footage, tmp_path, prepare, monkeypatch):
+    source, target = footage("s", "001", "002", "003", "004", "005"), tmp_path / "data"
+    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "005"):
+        prepare(source, target)
+    with pytest.raises(InputError, match="is unfinished"):
+        Dataset(target)
+    walk = source / "frames/002/view000/walk1"
+    shutil.copy(walk / "0002.jpg", walk / "0001.jpg")
+    write(schema.shard_path(target, 3), schema.shard_path(target, 3).read_bytes()[:-20])
+    resumed = prepare(source, target)
+    assert prepare.written == [1, 3, 4]
+    assert resumed.fingerprint == prepare(source, tmp_path / "unbroken").fingerprint
+    assert files(target) == files(tmp_path / "unbroken")
+    assert all_frames(target) == all_frames(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("option", ["append", "overwrite"])
+@pytest.mark.parametrize("file", [schema.INDEX, schema.MANIFEST])
+def test_a_change_cut_short_never_looks_complete(
+    option, file, footage, tmp_path, prepare, monkeypatch
+):
+    target, new = tmp_path / "data", footage("new", "001", "002")
+    prepare(footage("old", "003"), target)
+    before = all_frames(target)
+    with interrupted(monkeypatch, draft, "written_whole", lambda path: path.name == file):
+        prepare(new, target, **{option: True})
+    if option == "append":
+        assert all_frames(target) == before
+    else:
+        with pytest.raises(InputError, match="is unfinished"):
+            Dataset(target)
+    people = prepare(new, target, **{option: True}).people
+    assert (people, prepare.written) == (3 if option == "append" else 2, [])
+    assert len(all_frames(target)) == 6 * len(files(target / "shards")) == 6 * people
+
+
+def test_a_failed_overwrite_leaves_the_old_dataset(footage, tmp_path, prepare, monkeypatch):
+    prepare(footage("old", "003"), tmp_path / "data")
+    before = all_frames(tmp_path / "data")
+    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "002"):
+        prepare(footage("new", "001", "002"), tmp_path / "data", overwrite=True)
+    assert all_frames(tmp_path / "data") == before
+
+
+def test_two_commands_do_not_write_one_dataset(footage, tmp_path, prepare):
+    with FileLock(tmp_path / "data/.lock"), pytest.raises(InputError, match="Another command"):
+        prepare(footage("s", "001"), tmp_path / "data")
+
+
+def test_a_grown_source_adds_only_what_is_new(footage, tmp_path, prepare):
+    source, target = footage("s", "001", "002", "003", "004"), tmp_path / "data"
+    prepare(source, target)
+    old = Dataset(target)
+    shutil.copytree(source / "frames/002/view000/walk1", source / "frames/002/view000/walk3")
+    footage("s", "000")
+    assert (prepare(source, target, append=True).tracklets, prepare.written) == (31, [4, 5])
+    grown = Dataset(target)
+    assert grown.labels[:24] == old.labels
+    assert len({(label.person, label.split) for label in grown.labels}) == 5
+    moved = source.rename(tmp_path / "moved")
+    assert (prepare(moved, target, append=True).fingerprint, prepare.written) == (
+        grown.fingerprint,
+        [],
+    )
+
+
+def test_another_days_footage_may_reuse_folder_names(footage, tmp_path, prepare):
+    prepare(footage("monday", "001"), tmp_path / "data")
+    for folder in footage("tuesday", "002").iterdir():
+        (folder / "002").rename(folder / "001")
+    for _ in range(2):
+        assert prepare(tmp_path / "tuesday", tmp_path / "data", append=True).tracklets == 12
+    assert Dataset(tmp_path / "data").labels[6].tracklet == "tuesday: 001/view000/walk1"
+    for day in ("monday", "tuesday"):
+        (tmp_path / day / "frames/001/view000/walk1/0008.jpg").unlink()
+        with pytest.raises(InputError, match="has a tracklet 001/view000/walk1 already"):
+            prepare(tmp_path / day, tmp_path / "data", append=True)
+
+
+def test_what_would_spoil_a_dataset_is_not_appended(footage, dataset, tmp_path, prepare):
+    target = Path(shutil.copytree(dataset.path, tmp_path / "data"))
+    table = footage("s", "012") / "tracklets.csv"
+    for row, message in [
+        ("001,view000,test,frames/012/view000/walk1", "both training and test"),
+        ("001,View000,train,frames/012/view000/walk1", "letter case"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            prepare(write(table, f"person,camera,split,frames\n{row}"), target, append=True)
+    with pytest.raises(InputError, match="would change a benchmark"):
+        prepare(two_cameras(tmp_path / "ilids", [1, 2], frames=1), target, append=True)
+    assert files(target) == files(dataset.path)
