@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import ray
 import ray.data
+from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
 
 from data_prep import masking, shards
-from data_prep.errors import InputError
+from data_prep.errors import InputError, first_line
 from data_prep.masking import CROPS_AT_ONCE, Segment
 from data_prep.planning import ShardPlan
 from data_prep.shards import Receipt
 from data_prep.storage import Location, explaining_s3
 
 Row = dict[str, Any]
+
+RETRIES = 3  # after a lost worker; Ray Data would try for ever what can never fit in memory
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ def write_shards(tasks: Sequence[Sequence[ShardPlan]], dataset: Location) -> Ite
 
     # By reference, so that a task fetches its own file names and not the whole source's.
     references = [ray.put(task) for task in tasks]
-    rows = _rows(len(tasks)).map(lambda row: _attempt(dataset, write, references[row["id"]]))
+    rows = _rows(len(tasks)).map(
+        lambda row: _attempt(dataset, write, references[row["id"]]), max_retries=RETRIES
+    )
     return _results(rows)
 
 
@@ -61,8 +66,11 @@ def segment_shards(receipts: Mapping[int, Receipt], dataset: Location, pool: Poo
 
     size = min(pool.size, len(receipts))
     actors = ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1)
-    rows = _rows(len(receipts))
-    return _results(rows.map(Segmenting, compute=actors, num_cpus=pool.cpus, num_gpus=pool.gpus))
+    needs = {"num_cpus": pool.cpus, "num_gpus": pool.gpus}
+    rows = _rows(len(receipts)).map(
+        Segmenting, compute=actors, max_restarts=RETRIES, max_task_retries=RETRIES, **needs
+    )
+    return _results(rows)
 
 
 def crops_per_second(pool: Pool) -> float:
@@ -103,8 +111,14 @@ def _attempt(dataset: Location, work: Callable[[Any], int], argument: ray.Object
 
 
 def _results(rows: ray.data.Dataset) -> Iterator[int]:
-    for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
-        for done, error in zip(batch["done"], batch["error"], strict=True):
-            if error:
-                raise InputError(error)
-            yield int(done)
+    try:
+        for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
+            for done, error in zip(batch["done"], batch["error"], strict=True):
+                if error:
+                    raise InputError(error)
+                yield int(done)
+    except (RayActorError, OutOfMemoryError, WorkerCrashedError) as lost:
+        raise InputError(
+            f"A worker was lost, again and again: {first_line(lost)}\nIf it ran out of memory, use "
+            "larger nodes. The same command goes on from the shards that are finished."
+        ) from lost

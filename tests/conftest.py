@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from data_prep import shards
 from data_prep.masking import DEFAULT_SEGMENTER
 from data_prep.walkers import write_walkers
+from tests.s3_server import seaweedfs
 from tests.support import write_dataset
 
 
@@ -44,6 +46,15 @@ def prepare(monkeypatch):
     monkeypatch.setattr(job, "ray_session", nullcontext)
     monkeypatch.setattr(pipeline, "write_shards", write_here)
     return run
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A bucket on a SeaweedFS of our own, with its credentials in the environment."""
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on the PATH")
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as bucket:
+        yield bucket
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,11 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
+
 from data_prep.dataset import Dataset
 from data_prep.draft import Draft
+from data_prep.images import decode_mask
 from data_prep.layouts import read_source
 from data_prep.shards import write_shards
 from reid_models.protocols import TestOptions
@@ -74,3 +77,16 @@ def gaitfuse_json(*arguments, **options):
     result = gaitfuse(*arguments, "--json", **options)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def mask_overlaps(first, second, tracklet, column):
+    """Each moment's intersection over union, of the `masks` or the aligned `silhouettes`."""
+    decode = (
+        decode_mask if column == "masks" else lambda raw: np.frombuffer(raw or bytes(2816), "u1")
+    )
+    wanted = {column: second.footage(tracklet).positions("silhouettes")}
+    pairs = zip(
+        *(each.footage(tracklet).take(wanted)[column] for each in (first, second)), strict=True
+    )
+    bodies = ((decode(a) > 127, decode(b) > 127) for a, b in pairs)
+    return np.array([(a & b).sum() / (a | b).sum() for a, b in bodies])

@@ -46,7 +46,7 @@ def write_tar(path, members):
     with tarfile.open(path, "w:gz", compresslevel=1) as tar:
         for name, contents in members.items():
             member = tarfile.TarInfo(name)
-            member.size = len(contents)
+            member.size, member.mtime = len(contents), 10**9
             tar.addfile(member, io.BytesIO(contents))
 
 
@@ -82,10 +82,11 @@ def crossing(person, view=90, frames=24):
 
 
 def two_cameras(folder, people, frames=4):
-    """iLIDS-VID's layout."""
+    """iLIDS-VID's layout. Every other person looks different on the second camera."""
     for person, (camera, view) in product(people, [("cam1", 70), ("cam2", 110)]):
         name = f"{camera}/person{person:03d}"
-        for number, (frame, _) in enumerate(walk(person, view, frames), 317):
+        looks = person + 1000 * (camera == "cam2" and person % 2)
+        for number, (frame, _) in enumerate(walk(looks, view, frames), 317):
             file = f"{name}/{name.replace('/', '_')}_{number:05d}.png"
             write(folder / "i-LIDS-VID/sequences" / file, cv2.imencode(".png", frame)[1].tobytes())
     return folder

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from data_prep import images, video
 from data_prep.images import Pixels
-from data_prep.layouts.mot_boxes import SMALLEST_SIDE
 from data_prep.layouts.source import ImageFolder, Images, SourceTracklet
 from data_prep.schema import Skipped
 from data_prep.storage import Location
 
 LEAST_INSIDE = 0.5  # of a box's area
+MARGIN = (0.15, 0.04)  # of its width and its height; trackers' boxes cut off hands and feet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,12 +113,12 @@ def _add_crop(found: Images, track: Track, row: int, scene: Scene) -> None:
         found.unreadable.append(scene)
         return
     number, left, top, right, bottom = track.boxes[row].tolist()
-    corner = (max(left, 0), max(top, 0))
-    crop = scene[corner[1] : max(bottom, 0), corner[0] : max(right, 0)]
-    height, width = crop.shape[:2]
-    is_inside = height * width >= LEAST_INSIDE * (right - left) * (bottom - top)
-    if is_inside and min(height, width) >= SMALLEST_SIDE - 1:
-        found.frames[number], found.corners[number] = images.encode_frame(crop), corner
+    inside = scene[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+    if inside[..., 0].size >= LEAST_INSIDE * (right - left) * (bottom - top):
+        x, y = round(MARGIN[0] * (right - left)), round(MARGIN[1] * (bottom - top))
+        corner = found.corners[number] = (max(left - x, 0), max(top - y, 0))
+        crop = scene[corner[1] : bottom + y, corner[0] : right + x]
+        found.frames[number] = images.encode_frame(crop)
     else:
         reason = f"the box is mostly outside the {scene.shape[1]}x{scene.shape[0]} picture"
         found.skipped.append(Skipped(path=track.image_name("frames", number), reason=reason))

@@ -72,11 +72,8 @@ def test_without_masks_the_empty_scene_gives_the_walker(tmp_path, prepare):
     write_video(tmp_path / "b/080-bkgrd-090.avi", [SCENE] * 3, "mpeg4")
     prepare(tmp_path / "b", tmp_path / "data")
     areas = {n: cv2.countNonZero(images.decode_mask(m)) for n, _, m in stored(tmp_path / "data")}
-    assert (
-        set(range(8, 28))
-        <= set(areas)
-        <= {n for n in range(5, 28) if not MASKS[n - 1][:, -1].any()}
-    )
+    whole = {n for n, mask in enumerate(MASKS, 1) if mask.any() and not mask[:, -1].any()}
+    assert set(range(10, 28)) <= set(areas) <= whole
     assert all(0.9 < area / cv2.countNonZero(MASKS[n - 1]) < 1.35 for n, area in areas.items())
 
 

@@ -103,7 +103,7 @@ def test_a_grown_source_adds_only_what_is_new(footage, tmp_path, prepare):
     prepare(source, target)
     old = Dataset(target)
     shutil.copytree(source / "frames/002/view000/walk1", source / "frames/002/view000/walk3")
-    footage("s", "000")
+    footage("s", "009")
     assert (prepare(source, target, append=True).tracklets, prepare.written) == (31, [4, 5])
     grown = Dataset(target)
     assert grown.labels[:24] == old.labels

@@ -110,13 +110,14 @@ def test_a_video_and_its_frames_give_the_same_crops_counted_from_one(tmp_path, p
         "hall/3, frame 6": "the box is mostly outside the 96x64 picture",
     }
     dataset = Dataset(tmp_path / "a")
-    assert {crop.min() for crop in crops(dataset, "hall/1").values()} == {255}
+    patch = crops(dataset, "hall/1")[1][..., 0] > 127
+    assert (patch.shape, cv2.boundingRect(patch.view(np.uint8))) == ((34, 20), (2, 1, 16, 32))
     assert {n: crop.mean() for n, crop in crops(dataset, "hall/2").items()} == {
         3: 15,
         4: 20,
         20: 100,
     }
-    assert crops(dataset, "hall/3")[5].shape == (15, 12, 3)
+    assert crops(dataset, "hall/3")[5].shape == (16, 14, 3)
 
 
 def test_a_long_video_is_decoded_once_into_several_shards(tmp_path, prepare, monkeypatch):
@@ -213,5 +214,5 @@ def test_keypoints_in_the_videos_pixels_follow_the_crop(two_videos, tmp_path, pr
     write(tmp_path / "poses/north/1.json", json.dumps({2: [[15, 30, 0.5]]}))
     summary = prepare(two_videos, tmp_path / "data", keypoints=tmp_path / "poses")
     first, second = Dataset(tmp_path / "data").footage(0).take({"keypoints": [0, 1]})["keypoints"]
-    assert (first, np.frombuffer(second, "<f4").tolist()) == (None, [5, 10, 0.5])
+    assert (first, np.frombuffer(second, "<f4").tolist()) == (None, [7, 11, 0.5])
     assert "3 tracklets have no keypoints" in summary.notes[-1]

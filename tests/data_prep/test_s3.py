@@ -1,0 +1,88 @@
+import shutil
+
+import pytest
+import torch
+
+from data_prep import planning, shards
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError
+from data_prep.storage import locate
+from reid_models.prefetch import by_processes
+from tests.data_prep.test_resume_and_append import all_frames, interrupted
+from tests.data_prep.test_video import boxes, scenes
+from tests.reid_models.cases import plan_for
+from tests.s3_server import SECRET
+from tests.support import gaitfuse, gaitfuse_json
+from tests.trees import casia_b_archives, write, write_video
+
+
+def upload(folder, address):
+    target = locate(address)
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    target.fs.pipe({f"{target.path}/{p.relative_to(folder)}": p.read_bytes() for p in files})
+    return address
+
+
+@pytest.fixture(scope="module")
+def remote_source(s3, source):
+    return upload(source, f"{s3}/my footage é")
+
+
+@pytest.mark.ray
+def test_from_s3_to_s3_and_into_training_batches(s3, remote_source, dataset, tmp_path):
+    summary = gaitfuse_json("prepare", remote_source, f"{s3}/data/", cwd=tmp_path)
+    assert (summary["dataset"], summary["fingerprint"]) == (f"{s3}/data", dataset.fingerprint)
+    assert gaitfuse_json("inspect", f"{s3}/data", cwd=tmp_path)["tracklets"] == 78
+    remote, local = (plan_for("mie", each).batches() for each in (Dataset(f"{s3}/data"), dataset))
+    remote.read(0)  # so that the loaders are forked from a process with a client
+    for step, batch in enumerate(by_processes(remote.read, range(2))):
+        torch.testing.assert_close(batch.tensors(), local.read(step).tensors())
+
+
+def test_resuming_overwriting_and_appending(s3, remote_source, tmp_path, prepare, monkeypatch):
+    monkeypatch.setattr(planning, "FEWEST_FRAMES_PER_SHARD", 300)
+    target = f"{s3}/resumed"
+    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "009"):
+        prepare(remote_source, target)
+    with pytest.raises(InputError, match="is unfinished"):
+        Dataset(target)
+    assert (prepare(remote_source, target).tracklets, prepare.written) == (78, [1, 2])
+    with pytest.raises(InputError, match="is a dataset already"):
+        prepare(remote_source, target)
+    with pytest.raises(InputError, match="is not a dataset"):
+        prepare(remote_source, remote_source)
+    assert prepare(f"{remote_source}/frames", target, overwrite=True).tracklets == 78
+    assert len(locate(target).fs.find(target)) == 5
+    write(tmp_path / "new/099/view000/walk/1.jpg", all_frames(target)[0]["frames"][0])
+    assert prepare(tmp_path / "new", target, append=True).tracklets == 79
+
+
+def test_videos_archives_and_broken_files_read_as_they_do_locally(s3, source, tmp_path, prepare):
+    write_video(tmp_path / "film/hall.mp4", scenes(), "mpeg4")
+    write(tmp_path / "film/hall.txt", boxes({1: range(1, 31)}))
+    casia_b_archives(tmp_path / "casia", [1, 75], views=("090",))
+    shutil.copytree(source / "frames/001", tmp_path / "broken/001")
+    for name in ("001/view000/walk1/0001.jpg", "001/view000/walk1/Thumbs.db", "__MACOSX/a/b/1.jpg"):
+        write(tmp_path / "broken" / name)
+    for name in ("film", "casia", "broken"):
+        local = prepare(tmp_path / name, tmp_path / f"{name}-local")
+        remote = prepare(upload(tmp_path / name, f"{s3}/{name}"), tmp_path / f"{name}-remote")
+        assert (remote.fingerprint, remote.skipped) == (local.fingerprint, local.skipped)
+
+
+@pytest.mark.parametrize(
+    ("address", "changes", "message"),
+    [
+        ("s3://absent/data", {}, "Cannot use s3://absent/data"),
+        ("s3://bucket/absent", {}, "does not exist"),
+        ("s3://bucket/data", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "AWS_SECRET_ACCESS_KEY"),
+        (f"s3://test:{SECRET}@bucket/data", {}, "not in the address"),
+    ],
+)
+def test_what_cannot_be_reached_is_named(s3, address, changes, message, tmp_path):
+    result = gaitfuse("inspect", address, cwd=tmp_path, **changes)
+    assert (result.returncode, message in result.stderr, SECRET in result.stderr) == (
+        2,
+        True,
+        False,
+    )
