@@ -17,6 +17,7 @@ from data_prep.labels import Labels
 from data_prep.layouts import source as listing
 from jobs.train_loop import Report, training_events
 from reid_models.embedder import Embedder
+from reid_models.losses import batch_hard_triplet, pairs
 from reid_models.prefetch import prefetch
 from reid_models.protocols import TestOptions
 from tests.reid_models.cases import CPU, plan_for, trainer_and_batches
@@ -59,6 +60,16 @@ def test_every_process_numbers_the_people_alike(dataset):
     command, other = [sys.executable, "-c", NUMBERING, dataset.path], {"PYTHONHASHSEED": "12345"}
     printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | other, text=True)
     assert printed == f"{batches.by_class} {batches.members(0)}\n"
+
+
+def test_triplets_with_uneven_positives():
+    """On a line: three clips of one person, two of another, and one alone."""
+    places = torch.tensor([0.0, 1, 4, 3, 9, 20]).view(6, 1, 1).requires_grad_()
+    loss = batch_hard_triplet(places, *pairs(torch.tensor([0, 0, 0, 1, 1, 2]), None), 0.5)
+    farthest_own, nearest_other = [4, 3, 4, 6, 6, 0], [3, 2, 1, 1, 5, 11]
+    expected = (np.subtract(farthest_own, nearest_other) + 0.5).clip(0).mean()
+    assert loss.item() == pytest.approx(expected)
+    assert torch.autograd.grad(loss, places)[0].abs().sum() > 0
 
 
 def test_a_trainer_made_midway_goes_on_with_the_schedule(dataset):
