@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 
 from data_prep import shards
 from data_prep.masking import DEFAULT_SEGMENTER
@@ -59,8 +60,6 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def segmenter():
-    from huggingface_hub import try_to_load_from_cache
-
     if not try_to_load_from_cache(DEFAULT_SEGMENTER, "model.safetensors"):
         pytest.skip(f"needs `hf download {DEFAULT_SEGMENTER} config.json model.safetensors`")
     return DEFAULT_SEGMENTER

@@ -5,10 +5,12 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from data_prep import images
 from data_prep.dataset import Dataset
@@ -53,7 +55,7 @@ def test_real_walkers_without_their_masks_are_segmented(real_data, segmenter, tm
     """A short form of tests/benchmarks/preparing.py, with one tracklet from each scene."""
     source = unpack(real_data / "kth-walkers.tar.gz", tmp_path)
     header, *rows = (source / "tracklets.csv").read_text().splitlines()
-    chosen = [row for row in rows if row.startswith("person02") and row.endswith("pass1")]
+    chosen = [row for row in rows if row.startswith("person01") and row.endswith("pass1")]
     given = write_dataset(
         write(source / "with.csv", "\n".join([header, *chosen])), tmp_path / "given"
     )
@@ -75,9 +77,9 @@ def test_a_real_video_with_its_boxes(real_data, segmenter, tmp_path):
     whole = gaitfuse_json("prepare", pets, "whole", "--no-segment", cwd=tmp_path)
     assert [whole[key] for key in ("tracklets", "frames", "skipped")] == [19, 4650, 0]
     write(tmp_path / "few.txt", "".join((pets / "gt.txt").read_text().splitlines(True)[:30]))
-    from huggingface_hub import snapshot_download
-
-    folder = shutil.copytree(snapshot_download(segmenter, local_files_only=True), tmp_path / "sam")
+    folder = shutil.copytree(
+        Path(try_to_load_from_cache(segmenter, "config.json")).parent, tmp_path / "sam"
+    )
     how = ["--tracks", "few.txt", "--segmenter", folder.name]
     gaitfuse_json("prepare", pets / "vtest.avi", "few", *how, cwd=tmp_path)
     (mask,) = Dataset(tmp_path / "few").footage(0).take({"masks": [0]})["masks"]
