@@ -17,7 +17,7 @@ test: install
 	$(BIN)/pytest
 
 test-quick: install
-	$(BIN)/pytest -m 'not ray'
+	$(BIN)/pytest -m 'not ray and not server'
 
 test-gpu: install
 	$(BIN)/pytest -m gpu

@@ -1,7 +1,7 @@
 """How many workers a cluster can hold, and what each of them reserves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from cluster.errors import ClusterError
@@ -74,6 +74,27 @@ def plan_pool(
     room = sum(node.count * (node.gpus if one.use_gpu else node.cpus // cpus) for node in nodes)
     running = min(running_gpus, running_cpus) if one.use_gpu else running_cpus // cpus
     return Workers(max(min(room, running, tasks), 1), cpus, one.use_gpu)
+
+
+def plan_trials(
+    nodes: Sequence[NodeGroup],
+    running_cpus: int,
+    running_gpus: int,
+    device: Device,
+    workers: int,
+    parallel: int | None,
+    trials: int,
+) -> tuple[Workers, int]:
+    """Each trial's workers, and how many trials run at once: by default as many as fit now."""
+    if parallel is None:
+        one = plan_workers(nodes, running_gpus, workers, device, range(1, workers + 1))
+        fitting = min(running_gpus, running_cpus) if one.use_gpu else running_cpus // one.cpus
+        parallel = max(min(fitting // workers, trials), 1)
+    try:
+        all_of_them = plan_workers(nodes, running_gpus, workers * parallel, device, [])
+    except ClusterError as error:
+        raise ClusterError(f"{error} Or lower --parallel or --workers.") from error
+    return replace(all_of_them, count=workers), parallel
 
 
 def plan_workers(

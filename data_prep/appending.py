@@ -1,10 +1,11 @@
 """Fitting a further source to the tracklets that a dataset has."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import count
 from pathlib import PurePosixPath
 
-from data_prep.dataset import Dataset
+from data_prep.dataset import Dataset, Entry
 from data_prep.errors import InputError
 from data_prep.labels import BENCHMARKS
 from data_prep.layouts.source import Source, SourceTracklet
@@ -16,35 +17,44 @@ NAMED_BY_FOLDER = ("table", "folders")  # a tracklet's name says nothing about w
 def new_tracklets(source: Source, dataset: Dataset) -> list[SourceTracklet]:
     """Those of the source's tracklets that the dataset lacks, under names that it lacks too."""
     _check_fit(source, dataset)
-    entries = [dataset.entry(i) for i in range(len(dataset))]
-    known, by_name = ({entry[key]: entry for entry in entries} for key in ("origin", "tracklet"))
-    where, found = str(source.settings["source"]), []
-    names_used = {
-        entry["tracklet"].rpartition(": ")[2] for entry in entries if entry["source"] == where
-    }
+    entries, where = [each.entry for each in dataset.stored], str(source.settings["source"])
+    by_name, by_origin = {entry["tracklet"]: entry for entry in entries}, defaultdict(list)
+    for entry in entries:
+        by_origin[entry["origin"]].append(entry)
+    from_here = {e["tracklet"].rpartition(": ")[2] for e in entries if e["source"] == where}
+    found = []
     for tracklet in source.tracklets:
-        name, split = tracklet.labels.tracklet, tracklet.labels.split
-        if entry := known.get(origin(tracklet)):
-            if split in ("", entry["split"]):
-                continue
-        elif name not in by_name and name not in names_used:
+        name = tracklet.labels.tracklet
+        if same := by_origin.get(origin(tracklet)):
+            if not any(_agrees(tracklet, entry) for entry in same):
+                raise InputError(
+                    f"{name} is the footage that {dataset.path} has as {same[0]['tracklet']}, with "
+                    "another person, camera or split. To relabel it, prepare the whole source with "
+                    "--overwrite."
+                )
+        elif name not in by_name and name not in from_here:
             found.append(tracklet)
-            continue
         elif (
             source.settings["layout"] in NAMED_BY_FOLDER
-            and name not in names_used
+            and name not in from_here
             and by_name[name]["source"]
         ):
             prefixes = (PurePosixPath(where).name + f" {n}" * (n > 1) for n in count(1))
             free = next(f"{p}: {name}" for p in prefixes if f"{p}: {name}" not in by_name)
             found.append(replace(tracklet, labels=replace(tracklet.labels, tracklet=free)))
-            continue
-        raise InputError(
-            f"{dataset.path} has a tracklet {name} already, and this one is not known to be the "
-            "same. If it is new footage, rename it. If it is unchanged, leave it out of the "
-            "source. If it changed, prepare the whole source with --overwrite."
-        )
+        else:
+            raise InputError(
+                f"{dataset.path} has a tracklet {name} already, and this one is not known to be "
+                "the same. If it is new footage, rename it. If it is unchanged, leave it out of "
+                "the source. If it changed, prepare the whole source with --overwrite."
+            )
     return found
+
+
+def _agrees(tracklet: SourceTracklet, entry: Entry) -> bool:
+    labels = tracklet.labels
+    is_alike = (labels.person, labels.camera) == (entry["person"], entry["camera"])
+    return tracklet.is_named_by_place or (is_alike and labels.split in ("", entry["split"]))
 
 
 def _check_fit(source: Source, dataset: Dataset) -> None:

@@ -43,6 +43,7 @@ class Draft:
         if not is_ours and (folder.is_file() or set(_listing(folder)) - {LOCK}):
             raise InputError(f"{folder} exists and is not a dataset. Name a new or empty folder.")
         self.base = Dataset(folder) if append and self.found is not None else None
+        self.append = append
         self.plans: list[ShardPlan] = []
 
     @contextmanager
@@ -81,6 +82,11 @@ class Draft:
                 taken.add(plan.number)
             else:
                 pending.append(plan)
+        if self.append and not self.base and finished and len(pending) == len(self.plans):
+            raise InputError(
+                f"{self.folder} is unfinished, and from another source. Run that `prepare` again "
+                "before appending, or leave out --append to give it up."
+            )
         for plan, number in zip(pending, (n for n in count() if n not in taken), strict=False):
             plan.number = number
         return [list(task) for _, task in groupby(pending, lambda plan: plan.task)]
@@ -97,7 +103,8 @@ class Draft:
                     "Use a folder that all nodes share, and one `prepare` at a time."
                 )
             receipts[plan.number] = receipt
-        unreadable = [item for receipt in receipts.values() for item in receipt.unreadable]
+        known = {item.path for item in self.base.manifest.skipped} if self.base else set()
+        unreadable = [i for r in receipts.values() for i in r.unreadable if i.path not in known]
         images = sum(receipt.images for receipt in receipts.values())
         if len(unreadable) > MAX_UNREADABLE_SHARE * images:
             raise InputError(
@@ -187,6 +194,8 @@ def _manifest(
         settings=source.settings | (old.settings if old else {}),
         skipped=list({(item.path, item.reason): item for item in skipped}.values()),
         splits=source.splits,
+        terms=list(dict.fromkeys(filter(None, [*(old.terms if old else []), source.terms]))),
+        earlier=[*old.earlier, old.fingerprint] if old else [],
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -45,12 +45,17 @@ def on_several_cameras(labels: Iterable[Labels]) -> set[str]:
     return {person for person, seen in cameras.items() if len(seen) > 1}
 
 
-def draw_test_people(labels: Sequence[Labels], share: float, seed: int) -> set[str]:
-    """`share` of the people, taking first those whom several cameras saw."""
+def draw_test_people(
+    labels: Sequence[Labels], share: float, seed: int, earlier: int = 0
+) -> set[str]:
+    """`share` of the people, taking first those whom several cameras saw.
+
+    Rounding goes on from `earlier` people, so that those added one at a time are not all train.
+    """
     matchable = on_several_cameras(labels)
     people = shuffled({label.person for label in labels}, seed)
     people.sort(key=lambda person: person not in matchable)
-    return set(people[: round(share * len(people))])
+    return set(people[: round(share * (earlier + len(people))) - round(share * earlier)])
 
 
 def in_two_camera_split(

@@ -1,31 +1,17 @@
 """Giving masks to the tracklets of a shard that have none."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
-
 import pyarrow.parquet as pq
 
-from data_prep import images, schema
+from data_prep import schema
 from data_prep.dataset import Entry, labels_of, open_parquet
 from data_prep.footage import load_footage
-from data_prep.images import Pixels
+from data_prep.segmentation import Segment, masks_for
 from data_prep.shards import HASHED_COLUMNS, Receipt, shard_writer
 from data_prep.storage import Location
-
-DEFAULT_SEGMENTER = "facebook/sam2.1-hiera-tiny"
-CROPS_AT_ONCE = 32
-
-Segment = Callable[[Sequence[Pixels]], list[Pixels]]
 
 
 def crops_to_segment(receipt: Receipt) -> int:
     return sum(len(entry["has_frames"]) for entry in receipt.index if not entry["masks_sha256"])
-
-
-def masks_for(frames: Iterable[bytes], segment: Segment) -> Iterator[bytes]:
-    crops = map(images.decode_frame, frames)
-    while sheet := list(islice(crops, CROPS_AT_ONCE)):
-        yield from map(images.encode_mask, segment(sheet))
 
 
 def add_masks(

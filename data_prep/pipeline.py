@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,8 @@ from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
 
 from data_prep import masking, shards
 from data_prep.errors import InputError, first_line
-from data_prep.masking import CROPS_AT_ONCE, Segment
 from data_prep.planning import ShardPlan
+from data_prep.segmentation import CROPS_AT_ONCE, Segment
 from data_prep.shards import Receipt
 from data_prep.storage import Location, explaining_s3
 
@@ -43,10 +43,10 @@ def write_shards(tasks: Sequence[Sequence[ShardPlan]], dataset: Location) -> Ite
 
     # By reference, so that a task fetches its own file names and not the whole source's.
     references = [ray.put(task) for task in tasks]
-    rows = _rows(len(tasks)).map(
+    rows = numbered_rows(len(tasks)).map(
         lambda row: _attempt(dataset, write, references[row["id"]]), max_retries=RETRIES
     )
-    return _results(rows)
+    return results_of(rows)
 
 
 def segment_shards(receipts: Mapping[int, Receipt], dataset: Location, pool: Pool) -> Iterator[int]:
@@ -66,11 +66,15 @@ def segment_shards(receipts: Mapping[int, Receipt], dataset: Location, pool: Poo
 
     size = min(pool.size, len(receipts))
     actors = ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1)
-    needs = {"num_cpus": pool.cpus, "num_gpus": pool.gpus}
-    rows = _rows(len(receipts)).map(
-        Segmenting, compute=actors, max_restarts=RETRIES, max_task_retries=RETRIES, **needs
+    rows = numbered_rows(len(receipts)).map(
+        Segmenting,
+        compute=actors,
+        max_restarts=RETRIES,
+        max_task_retries=RETRIES,
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
     )
-    return _results(rows)
+    return results_of(rows)
 
 
 def crops_per_second(pool: Pool) -> float:
@@ -93,7 +97,7 @@ def crops_per_second(pool: Pool) -> float:
     return rate
 
 
-def _rows(count: int) -> ray.data.Dataset:
+def numbered_rows(count: int) -> ray.data.Dataset:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
@@ -110,15 +114,18 @@ def _attempt(dataset: Location, work: Callable[[Any], int], argument: ray.Object
         return {"done": 0, "error": str(error)}
 
 
-def _results(rows: ray.data.Dataset) -> Iterator[int]:
+def results_of(rows: ray.data.Dataset) -> Iterator[Any]:
+    """Each row's `done`, or its `error` raised."""
     try:
-        for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
-            for done, error in zip(batch["done"], batch["error"], strict=True):
-                if error:
-                    raise InputError(error)
-                yield int(done)
+        batches: Iterable[Any] = rows.iter_batches(
+            batch_size=None, prefetch_batches=0, batch_format="pyarrow"
+        )
+        for row in (row for batch in batches for row in batch.to_pylist()):
+            if row["error"]:
+                raise InputError(row["error"])
+            yield row["done"]
     except (RayActorError, OutOfMemoryError, WorkerCrashedError) as lost:
         raise InputError(
             f"A worker was lost, again and again: {first_line(lost)}\nIf it ran out of memory, use "
-            "larger nodes. The same command goes on from the shards that are finished."
+            "larger nodes. Then run the same command again."
         ) from lost

@@ -3,18 +3,17 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
 from data_prep.layouts.source import SourceTracklet
 from data_prep.schema import FORMAT_VERSION
-from data_prep.storage import Location, file_versions, open_file
+from data_prep.storage import Location, file_versions, read_files
 
 FEWEST_FRAMES_PER_SHARD, MOST_FRAMES_PER_SHARD = 2_000, 20_000
 FEWEST_TO_SEGMENT = 500  # segmenting is so slow that smaller shards share it out better
 WANTED_SHARDS = 64
-HEAD_BYTES = 2**16
+SAMPLED_FILES, HEAD_BYTES = 6, 2**16
 
 
 @dataclass
@@ -66,15 +65,11 @@ def by_stream(tracklets: Sequence[SourceTracklet]) -> Iterator[list[SourceTrackl
 
 
 def origin(tracklet: SourceTracklet) -> str:
-    """Recognises a tracklet wherever its source now lies, without reading much of it."""
-    labels = tracklet.labels
-    digest = hashlib.sha256(repr((labels.person, labels.camera, tracklet.extract())).encode())
+    """Recognises footage wherever it now lies, from its length and a sample of its files."""
+    digest = hashlib.sha256(repr(tracklet.extract()).encode())
     for folder, names in tracklet.files():
-        digest.update(repr(names).encode())
-        for name in names[:1]:
-            with (
-                suppress(FileNotFoundError, PermissionError),
-                open_file(folder / name, read_ahead=False) as file,
-            ):
-                digest.update(file.read(HEAD_BYTES))
+        sample = [*names[: -1 : len(names) // SAMPLED_FILES + 1], *names[-1:]]
+        digest.update(f"{len(names)}".encode())
+        for head in read_files(folder, sample, HEAD_BYTES):
+            digest.update(head if isinstance(head, bytes) else b"")
     return digest.hexdigest()[:32]

@@ -80,6 +80,8 @@ class Manifest(_Versioned):
     skipped: list[Skipped]
     splits: dict[str, list[PeopleSplit]] = {}  # by protocol, for those that average several
     notes: list[str] = []  # what the reader found that bears on scores
+    terms: list[str] = []  # of use, as users stated them
+    earlier: list[str] = []  # its fingerprints before each append
 
     @property
     def layout(self) -> str:

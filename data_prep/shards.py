@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from data_prep import schema
 from data_prep.dataset import DamagedFile, Entry, open_parquet
+from data_prep.errors import InputError
 from data_prep.footage import SEQUENCE_COLUMNS, LoadedFootage, load_footage
 from data_prep.keypoints import read_keypoints
 from data_prep.labels import Labels
@@ -94,6 +95,11 @@ def write_shards(plans: Sequence[ShardPlan], dataset: Location) -> None:
 
 def _load(tracklet: SourceTracklet, found: Images, receipt: Receipt) -> LoadedFootage:
     keypoints = read_keypoints(tracklet.keypoints, found.corners) if tracklet.keypoints else {}
+    if keypoints and found.frames and keypoints.keys().isdisjoint(found.frames):
+        raise InputError(
+            f"{tracklet.keypoints} has keypoints for frames {min(keypoints)} to {max(keypoints)}, "
+            f"and the tracklet has {min(found.frames)} to {max(found.frames)}. Use its numbers."
+        )
     footage = load_footage(tracklet.labels.tracklet, found.frames, found.masks, keypoints)
     receipt.images += len(found.frames) + len(found.masks) + len(found.unreadable)
     receipt.skipped += found.skipped

@@ -71,28 +71,30 @@ def open_file(path: Location, read_ahead: bool = True) -> IO[bytes]:
 
 
 def read_files(folder: Location, names: Sequence[str], most_bytes: int) -> list[bytes | str]:
-    """Each file's contents, or else why it cannot be had."""
-    too_large = f"the file is over {most_bytes:,} bytes"
+    """Up to `most_bytes` of each file, or else why it cannot be had.
+
+    An outage is raised, since it says nothing about the file.
+    """
+    lasting = FileNotFoundError, PermissionError, IsADirectoryError
     results: list[bytes | str] = []
     if isinstance(folder, Path):
         for name in names:
             try:
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
-                    fits = os.fstat(file.fileno()).st_size <= most_bytes
-                    results.append(file.read() if fits else too_large)
-            except OSError as error:
+                with open(f"{folder}/{name}", "rb") as file:  # noqa: PTH123
+                    results.append(file.read(min(os.fstat(file.fileno()).st_size, most_bytes)))
+            except lasting as error:
                 results.append(str(error.strerror))
         return results
     keys = [f"{folder.path.rstrip('/')}/{name}" for name in names]
-    for got in folder.fs.cat_ranges(keys, 0, most_bytes + 1, on_error="return") if keys else []:
+    for got in folder.fs.cat_ranges(keys, 0, most_bytes, on_error="return") if keys else []:
         if isinstance(got, bytes):
-            results.append(got if len(got) <= most_bytes else too_large)
-        elif isinstance(got, FileNotFoundError | PermissionError) or "InvalidRange" in repr(
-            got.__cause__
-        ):
+            results.append(got)
+        elif isinstance(got, lasting):
             results.append(first_line(got))
+        elif "InvalidRange" in repr(got.__cause__):  # an empty file has no first byte
+            results.append(b"")
         else:
-            raise got  # an outage says nothing about the file
+            raise got
     return results
 
 

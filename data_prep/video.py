@@ -23,10 +23,15 @@ def decode(path: Location) -> Generator[tuple[int, av.VideoFrame], None, None]:
     try:
         with (
             open_file(path) as file,
-            av.open(file, "r", container_options={"format_whitelist": CONTAINERS}) as container,
+            av.open(
+                file,
+                "r",
+                metadata_errors="ignore",
+                container_options={"format_whitelist": CONTAINERS},
+            ) as container,
         ):
-            if not container.streams.video:
-                raise UnreadableVideo("the file holds no video")
+            if not container.streams.video or container.streams.video[0].codec_context is None:
+                raise UnreadableVideo("the file holds no video in a codec that FFmpeg knows")
             stream = container.streams.video[0]
             stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
             yield from zip(numbers, container.decode(stream), strict=False)

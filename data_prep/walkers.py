@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep.images import Pixels, resize
-from data_prep.layouts.table import NAME as TABLE_NAME
+from data_prep.footage import LoadedFootage, load_footage
+from data_prep.images import Pixels, encode_frame, encode_mask, resize
 
 SIZE = (128, 64)
 OVERSAMPLING = 2
@@ -107,6 +107,20 @@ def render(walker: Walker, view: float, time: float, scene: Pixels) -> tuple[Pix
     return resize(frame, SIZE), (resize(mask, SIZE) > 127).view(np.uint8) * np.uint8(255)
 
 
+def rendered_footage(seed: int, frames: int = 32) -> LoadedFootage:
+    """One walk in memory, where a sample is needed that shows nobody real."""
+    rng = np.random.default_rng(seed)
+    walker, view = Walker.draw(rng), rng.uniform(0, 180)
+    scene = np.full((SIZE[0] * OVERSAMPLING, SIZE[1] * OVERSAMPLING, 3), 120, np.uint8)
+    moments = {time: render(walker, view, time, scene) for time in range(frames)}
+    return load_footage(
+        "a rendered walk",
+        {time: encode_frame(frame) for time, (frame, _) in moments.items()},
+        {time: encode_mask(mask) for time, (_, mask) in moments.items()},
+        {},
+    )
+
+
 def write_walkers(
     folder: Path,
     train_people: int,
@@ -129,7 +143,7 @@ def write_walkers(
                 paths = [f"{kind}/{person}/{camera}/walk{walk}" for kind in ("frames", "masks")]
                 _write_walk([folder / p for p in paths], walker, view, lights[view], frames, rng)
                 rows.append((person, camera, split, view, *paths))
-    with (folder / TABLE_NAME).open("w", newline="") as table:
+    with (folder / "tracklets.csv").open("w", newline="") as table:
         csv.writer(table).writerows(
             [("person", "camera", "split", "view", "frames", "masks"), *rows]
         )

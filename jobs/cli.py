@@ -6,15 +6,38 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from importlib import import_module
-from typing import Annotated, Any, Literal
+from io import TextIOWrapper
+from typing import Annotated, Any, Literal, cast
 
 import typer
 from typer import Argument, Option
 
 from cluster.errors import ClusterError
-from cluster.workers import Device
 from data_prep.errors import Diverged, InputError
 from jobs import display
+from jobs.cli_options import (
+    AllClips,
+    CameraMean,
+    Data,
+    DatasetPath,
+    Datasets,
+    DeviceChoice,
+    Flip,
+    Init,
+    Json,
+    Model,
+    Overrides,
+    Overwrite,
+    Pictures,
+    Precision,
+    Protocol,
+    Register,
+    Rerank,
+    Split,
+    Storage,
+    Terms,
+    ValidationData,
+)
 from jobs.console import note
 
 app = typer.Typer(
@@ -25,44 +48,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-DatasetPath = Annotated[str, Argument(metavar="DATASET", help="A folder, or an s3:// address.")]
-Data = Annotated[str, Option(metavar="DATASET", help="A folder made by `prepare`.")]
-Model = Annotated[
-    str,
-    Argument(metavar="MODEL", help="models:/NAME/VERSION, models:/NAME@ALIAS, a run, or a folder."),
-]
-Protocol = Annotated[
-    str | None,
-    Option(
-        metavar="NAME", help="`inspect` lists a dataset's.  [default: the model's or the data's]"
-    ),
-]
-Split = Annotated[
-    str | None,
-    Option(
-        metavar="N|all",
-        help="Of iLIDS-VID's or PRID2011's ten, from 0.",
-        parser=lambda text: int(text) if text.isdecimal() else text,
-    ),
-]
-Pictures = Annotated[bool, Option(help="Show pictures of people in the report.")]
-DeviceChoice = Annotated[Device, Option(help="auto takes GPUs if the cluster has any.")]
-Storage = Annotated[
-    str | None,
-    Option(
-        metavar="FOLDER", help="Where runs are kept.  [default: GAITFUSE_STORAGE or gaitfuse-runs]"
-    ),
-]
-Precision = Annotated[
-    Literal["auto", "bf16", "float32"], Option(help="auto takes bf16 where the hardware has it.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
-AllClips = Annotated[bool | None, Option(help="Average all of a tracklet's clips.")]
-Flip = Annotated[bool | None, Option(help="Average each clip with its mirror image.")]
-Rerank = Annotated[bool | None, Option(help="Re-rank by k-reciprocal neighbours.")]
-CameraMean = Annotated[bool | None, Option(help="Subtract each camera's mean embedding.")]
 
 
 @app.command(epilog="Example: gaitfuse demo")
@@ -103,6 +88,7 @@ def prepare(
         ),
     ] = None,
     device: DeviceChoice = "auto",
+    terms: Terms = None,
     seed: Annotated[int, Option(help="Draws the test people, if the source has no splits.")] = 0,
     append: Annotated[bool, Option("--append", help="Add to a dataset that exists.")] = False,
     overwrite: Overwrite = False,
@@ -136,23 +122,17 @@ def train(
             help="fusion, mie, mtla, appearance or gaitset, also as NAME-small; or a YAML file.",
         ),
     ],
-    data: Annotated[
-        list[str], Option(metavar="DATASET", help="Made by `prepare`. May be repeated.")
-    ],
-    overrides: Annotated[
-        list[str],
-        Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.", show_default=False),
-    ] = [],  # noqa: B006
+    data: Datasets,
+    overrides: Overrides = [],  # noqa: B006
     protocol: Protocol = None,
     split: Split = None,
+    init: Init = None,
     name: Annotated[str | None, Option(help="The run's name.  [default: a new one]")] = None,
     workers: Annotated[
         int | None, Option(min=1, help="How many.  [default: one for each GPU, or one on CPU]")
     ] = None,
     device: DeviceChoice = "auto",
-    register: Annotated[
-        str | None, Option(metavar="NAME", help="Add the model to the registry under this name.")
-    ] = None,
+    register: Register = None,
     pictures: Annotated[bool, Option(help="Show people in the report of --split all.")] = True,
     storage: Storage = None,
     as_json: Json = False,
@@ -205,6 +185,9 @@ def embed(
     all_clips: AllClips = None,
     flip: Flip = None,
     precision: Precision = "auto",
+    workers: Annotated[
+        int | None, Option(min=1, help="Embed on Ray.  [default: in this process]")
+    ] = None,
     overwrite: Overwrite = False,
     storage: Storage = None,
     as_json: Json = False,
@@ -225,6 +208,116 @@ def score(
     _run("score", display.show_scores, **locals())
 
 
+@app.command(
+    epilog="Example: gaitfuse tune mie-small --data datasets/walkers --name first --trials 8"
+)
+def tune(
+    study: Annotated[
+        str,
+        Argument(
+            metavar="STUDY",
+            help="A search: fusion, mie or mtla. A grid: mie-integration, -partitions, -attention "
+            "or -placement; mtla-ablation, -length or -depth. Each also as NAME-small. Or a file.",
+        ),
+    ],
+    data: Datasets,
+    overrides: Overrides = [],  # noqa: B006
+    protocol: Protocol = None,
+    split: Split = None,
+    init: Init = None,
+    name: Annotated[str | None, Option(help="The same name resumes.  [default: a new one]")] = None,
+    trials: Annotated[
+        int | None, Option(min=1, help="How many in all.  [default: the study's]")
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(min=0.01, help="Start no trial after this long.")
+    ] = None,
+    seeds: Annotated[
+        int, Option(min=1, max=100, help="How often a grid repeats each variant.")
+    ] = 1,
+    workers: Annotated[int, Option(min=1, help="For each trial.")] = 1,
+    parallel: Annotated[
+        int | None, Option(min=1, help="Trials at once.  [default: as many as fit]")
+    ] = None,
+    device: DeviceChoice = "auto",
+    refit: Annotated[
+        bool, Option("--refit", help="Train the best recipe again, on all training people.")
+    ] = False,
+    register: Register = None,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Search for the best recipe on validation people, or compare a grid of variants."""
+    _run("tune", display.show_study, **locals())
+
+
+@app.command(epilog="Example: gaitfuse register my-run reid")
+def register(
+    run: Annotated[str, Argument(metavar="RUN", help="A finished run's name or id.")],
+    name: Annotated[str, Argument(metavar="NAME", help="The model's name in the registry.")],
+    data: ValidationData = [],  # noqa: B006
+    terms: Terms = None,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Add a run's model to the registry, with a model card."""
+    _run("register", display.show_registration, **locals())
+
+
+@app.command(epilog="Example: gaitfuse promote reid 2 --alias champion")
+def promote(
+    name: Annotated[str, Argument(metavar="NAME", help="A registered model.")],
+    version: Annotated[int, Argument(metavar="VERSION", min=1)],
+    alias: Annotated[str, Option(help="The alias to move.")] = "champion",
+    data: ValidationData = [],  # noqa: B006
+    force: Annotated[bool, Option("--force", help="Move it whatever the comparison says.")] = False,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Move an alias to a version, if it validates no worse than the alias's holder."""
+    _run("promote", display.show_promotion, **locals())
+
+
+@app.command(epilog="Example: gaitfuse export models:/reid@champion --out reid --format onnx")
+def export(
+    model: Model,
+    out: Annotated[str, Option(metavar="FOLDER", help="A new folder.")],
+    format: Annotated[Literal["safetensors", "onnx"], Option()] = "safetensors",
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Write a model as a folder that needs no registry."""
+    _run("export", display.show_export, **locals())
+
+
+@app.command(epilog="Example: gaitfuse search models:/reid/1 --gallery e.parquet crops/17")
+def search(
+    model: Model,
+    query: Annotated[
+        str,
+        Argument(
+            metavar="QUERY", help="One tracklet's crops, or a folder with frames/ and masks/."
+        ),
+    ],
+    gallery: Annotated[str, Option(metavar="FILE.parquet", help="From `embed`, with this model.")],
+    masks: Annotated[
+        str | None, Option(metavar="FOLDER", help="The query's.  [default: segmented]")
+    ] = None,
+    top: Annotated[int, Option(min=1, help="How many answers.")] = 10,
+    data: Annotated[
+        str | None, Option(metavar="DATASET", help="The gallery's, if it has moved since `embed`.")
+    ] = None,
+    picture: Annotated[
+        str | None, Option(metavar="FILE.png", help="The result.  [default: in storage]")
+    ] = None,
+    overwrite: Overwrite = False,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Rank a gallery for one tracklet, and draw the result."""
+    _run("search", display.show_search, **locals())
+
+
 def _run(job: str, show: Callable[[Any], None], /, as_json: bool, **arguments: Any) -> None:
     """Calls the function `job` of the module `jobs.<job>`, whose parameters are the command's."""
     try:
@@ -243,4 +336,5 @@ def _run(job: str, show: Callable[[Any], None], /, as_json: bool, **arguments: A
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # names, in any locale
     app()

@@ -1,4 +1,4 @@
-"""One picture of a dataset: frames with their masks' outlines, silhouettes and GEIs."""
+"""Pictures of tracklets: a dataset's contact sheet, and the result of a search."""
 
 import cv2
 import numpy as np
@@ -6,12 +6,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from data_prep.clips import Inputs, read_clip
 from data_prep.dataset import Dataset
-from data_prep.footage import spread
+from data_prep.footage import Footage, spread
 from data_prep.images import Pixels
 from data_prep.labels import SPLITS
 from data_prep.silhouettes import HEIGHT, WIDTH
 
 TRACKLETS, COLUMNS, MOMENTS = 24, 4, 3
+RANKING_COLUMNS = 5
 FRAME = (2 * HEIGHT, HEIGHT)
 CAPTION, MARGIN, FONT_SIZE = 18, 10, 12
 PAPER, INK, OUTLINE = (250, 250, 250), (20, 20, 20), (0, 220, 90)
@@ -35,6 +36,30 @@ def draw_contact_sheet(dataset: Dataset, first: list[int] | None = None) -> Imag
         row, column = divmod(number, COLUMNS)
         sheet.paste(panel, (MARGIN + column * width, top + row * height))
     return sheet
+
+
+def draw_ranking(query: Footage, answers: list[tuple[str, Footage | None]]) -> Image.Image:
+    """The query, then the answers in rows, each under its caption."""
+    width, height = MOMENTS * FRAME[1] + MARGIN, FRAME[0] + 2 * CAPTION + MARGIN
+    rows = 1 + -(-len(answers) // RANKING_COLUMNS)
+    sheet = Image.new("RGB", (MARGIN + RANKING_COLUMNS * width, MARGIN + rows * height), PAPER)
+    legend = "Query\nBelow: rank, cosine similarity, person | camera"
+    for place, (caption, footage) in [(0, (legend, query)), *enumerate(answers, RANKING_COLUMNS)]:
+        row, column = divmod(place, RANKING_COLUMNS)
+        left, top = MARGIN + column * width, MARGIN + row * height
+        sheet.paste(PAPER, (left, top, sheet.width, top + 2 * CAPTION))  # over a long caption
+        _write(sheet, (left, top), caption)
+        if footage:
+            sheet.paste(Image.fromarray(_moments(footage)), (left, top + 2 * CAPTION))
+    return sheet
+
+
+def _moments(footage: Footage) -> Pixels:
+    """Frames side by side, or silhouettes where there are none."""
+    frames, gait = (footage.positions(column) for column in ("frames", "silhouettes"))
+    inputs, middles = Inputs(bool(len(frames)), silhouettes=not len(frames)), np.full(MOMENTS, 0.5)
+    clip = read_clip(footage, inputs, FRAME, spread(frames, middles), spread(gait, middles))
+    return np.hstack(list(np.asarray(clip.silhouettes if clip.frames is None else clip.frames)))
 
 
 def _sample(dataset: Dataset) -> list[int]:

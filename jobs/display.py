@@ -9,13 +9,19 @@ from rich.table import Table
 if TYPE_CHECKING:
     from jobs.demo import DemoResult
     from jobs.embed import EmbedResult
+    from jobs.export import ExportResult
     from jobs.inspect import Summary
+    from jobs.promote import PromoteResult
+    from jobs.register import RegisterResult
+    from jobs.search import SearchResult
     from jobs.train import TrainResult
     from jobs.train_splits import SplitsResult
+    from jobs.tune import TuneResult
     from reid_models.metrics import Metrics
     from reid_models.scores import Scores
 
 SKIPPED_SHOWN = 5
+WORDS = ("split", "queries", "Variant", "person", "camera", "tracklet")  # columns, aligned left
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -103,6 +109,55 @@ def show_embedding(result: "EmbedResult") -> None:
     )
 
 
+def show_study(result: "TuneResult") -> None:
+    states = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
+    out.print(f"Study {result.name}: {states}.")
+    if best := result.best:
+        params = " ".join(f"{key}={value}".replace(" ", "") for key, value in best.params.items())
+        out.print(f"Best is trial {best.number}, at {100 * best.score:.1f}: {params}")
+        out.print(f"{result.verdict}\nRecipe: {best.recipe}\nModel:  {best.model}")
+    elif result.variants:
+        from jobs.tuning.reports import grid_table
+
+        _table(*grid_table(result.variants))
+    out.print(f"Report: {result.report}\nMLflow: {result.mlflow_ui}")
+
+
+def show_registration(result: "RegisterResult") -> None:
+    from rich.markdown import Markdown
+
+    out.print(Markdown(result.card_text, hyperlinks=False), soft_wrap=False)
+    out.print(f"\nModel: {result.model}")
+
+
+def show_promotion(result: "PromoteResult") -> None:
+    out.print(f"{result.model} is version {result.version}. {result.reason}")
+
+
+def show_export(result: "ExportResult") -> None:
+    out.print(f"Wrote {', '.join(result.files)} to {result.out}")
+    if result.onnx_difference is not None:
+        out.print(
+            f"ONNX Runtime agrees with PyTorch to {result.onnx_difference:.0e} on the sample."
+        )
+
+
+def show_search(result: "SearchResult") -> None:
+    rows = [
+        [
+            str(match.rank),
+            f"{match.similarity:.3f}",
+            f"{100 * match.false_accept_rate:g}%" if match.false_accept_rate else "",
+            match.person,
+            match.camera,
+            match.tracklet,
+        ]
+        for match in result.matches
+    ]
+    _table(["rank", "similarity", "accepted at FAR", "person", "camera", "tracklet"], rows)
+    out.print(f"The first {len(rows)} of {result.gallery:,} tracklets. Picture: {result.picture}")
+
+
 def show_demo(result: "DemoResult") -> None:
     show_summary(result.dataset)
     start = "pretrained" if result.pretrained else "random"
@@ -119,7 +174,7 @@ def _points(metrics: "Metrics") -> list[str]:
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for title in header:
-        table.add_column(title, justify="left" if title in ("split", "queries") else "right")
+        table.add_column(title, justify="left" if title in WORDS else "right")
     for row in rows:
         table.add_row(*row)
     out.print(table)

@@ -1,11 +1,14 @@
 """`gaitfuse embed`: one vector a tracklet, as an embedding table."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from cluster.session import ray_session
+from cluster.workers import cluster_nodes, plan_workers, running_gpus
 from data_prep.dataset import Dataset, Tracklets
 from data_prep.errors import InputError, suggest
 from data_prep.labels import SPLITS, TEST_SPLITS, Labels
@@ -20,6 +23,8 @@ from reid_models.embedder import Embedder
 from reid_models.precision import Precision, default_device
 from reid_models.protocols import TestOptions
 from reid_models.saved_model import SavedModel
+
+BLOCKS_PER_WORKER = 4  # at least, so that none waits long for the last
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ def embed(
     all_clips: bool | None = None,
     flip: bool | None = None,
     precision: Precision = "auto",
+    workers: int | None = None,
     overwrite: bool = False,
     storage: str | Path | None = None,
 ) -> EmbedResult:
@@ -61,14 +67,16 @@ def embed(
     options = description.test.changed(all_clips=all_clips, flip=flip)
     provenance = Provenance(
         weights_sha256=found.weights_sha256,
+        model=found.address,
+        dataset=dataset.name,
         dataset_fingerprint=dataset.fingerprint,
         options=options,
         division=division,
         seen_test_people=seen_test_people(dataset, description),
         left_out=len(left_out & set(dataset.in_splits(*TEST_SPLITS))),
     )
-    with written_whole(path) as partial:
-        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision)
+    with ray_session() if workers else nullcontext(), written_whole(path) as partial:
+        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision, workers)
         width = write_table(partial, blocks, provenance)
     applied = options.changed(rerank=False, remove_camera_mean=False).names()
     return EmbedResult(str(path), len(tracklets), len(left_out), width, applied)
@@ -80,14 +88,31 @@ def embedded_blocks(
     tracklets: Sequence[int],
     options: TestOptions,
     precision: Precision,
+    workers: int | None = None,
 ) -> Iterator[tuple[list[Labels], Embeddings]]:
-    embedder = Embedder(
-        model.network, model.description.reader, options, default_device(), precision
+    """In this process, or with `workers` in Ray, which must then be running."""
+    size = (
+        min(ROWS_AT_ONCE, -(-len(tracklets) // (BLOCKS_PER_WORKER * workers)))
+        if workers
+        else ROWS_AT_ONCE
     )
+    blocks = [tracklets[start : start + size] for start in range(0, len(tracklets), size)]
     with progress("Embedding tracklets", len(tracklets)) as bar:
-        for start in range(0, len(tracklets), ROWS_AT_ONCE):
-            block = tracklets[start : start + ROWS_AT_ONCE]
-            embeddings = embedder([dataset.footage(i) for i in block], bar.advance)
+        if workers:
+            from jobs.embed_on_ray import embed_on_ray
+
+            group = plan_workers(
+                cluster_nodes(), running_gpus(), workers, "auto", range(1, workers + 1)
+            )
+            results = embed_on_ray(model, dataset, blocks, options, precision, group)
+        else:
+            embedder = Embedder(
+                model.network, model.description.reader, options, default_device(), precision
+            )
+            results = (embedder([dataset.footage(i) for i in each], bar.advance) for each in blocks)
+        for block, embeddings in zip(blocks, results, strict=True):
             if not np.isfinite(embeddings).all():
                 raise InputError("The model gives embeddings that are not finite. Train it again.")
+            if workers:
+                bar.advance(len(block))
             yield [dataset.labels[i] for i in block], embeddings

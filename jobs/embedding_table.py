@@ -31,6 +31,8 @@ class Provenance(BaseModel):
 
     format_version: int = FORMAT_VERSION
     weights_sha256: str = ""
+    model: str = ""
+    dataset: str = ""  # where it lay
     dataset_fingerprint: str = ""
     options: TestOptions = TestOptions()
     division: Division = Division()  # that gave the rows their splits
@@ -72,6 +74,18 @@ def read_test_rows(path: Path, protocol: Protocol) -> tuple[list[Labels], Embedd
         wanted = np.array([label.split in TEST_SPLITS for label in labels], bool)
         embeddings = _embeddings(path, file, names["embedding"], labels, wanted)
     return list(compress(labels, wanted)), embeddings
+
+
+def similarities_to(
+    path: Path, query: NDArray[np.float32]
+) -> tuple[list[Labels], NDArray[np.float32]]:
+    """Of each row but the junk, in a table that `embed` wrote. It is read a block at a time."""
+    with _opened(path) as file:
+        labels = _labels(path, file, _column_names(path, file.schema_arrow))
+        blocks = file.iter_batches(ROWS_AT_ONCE, columns=["embedding"])
+        found = [block[0].flatten().to_numpy().reshape(len(block), -1) @ query for block in blocks]
+    wanted = [label.split != "junk" for label in labels]
+    return list(compress(labels, wanted)), np.concatenate(found)[wanted]
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """`gaitfuse evaluate`: a model's scores on a dataset's test people, and a report on them."""
 
-import secrets
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +16,7 @@ from jobs.model_source import load_model
 from jobs.report import Evaluation, render_report
 from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people, usable
-from jobs.workspace import storage_folder
+from jobs.workspace import stamp, storage_folder
 from reid_models.precision import Precision
 from reid_models.protocols import PROTOCOLS, Division, TestOptions
 from reid_models.ranking import Ranking
@@ -81,7 +79,7 @@ def examine(
     embeddings = np.concatenate([embeddings for _, embeddings in blocks])
     return Evaluation(
         model=name,
-        recipe=description.model.model_dump()["name"],
+        recipe=description.model.name,
         sees_frames=description.reader.inputs.frames,
         trained_here=bool(trained) or description.dataset_fingerprint == dataset.fingerprint,
         dataset=dataset,
@@ -122,8 +120,7 @@ def publish(
 
 
 def report_path(storage: Path, evaluation: Evaluation) -> Path:
-    stamp = [time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(2)]
-    return storage / "reports" / f"{'-'.join([*stamp, evaluation.scores.protocol])}.html"
+    return storage / "reports" / f"{stamp()}-{evaluation.scores.protocol}.html"
 
 
 def _name_parts(evaluation: Evaluation) -> list[str]:

@@ -14,8 +14,9 @@ from data_prep.draft import Draft
 from data_prep.labels import TEST_SPLITS, Labels, check_test_people_are_unseen, draw_test_people
 from data_prep.layouts import read_source
 from data_prep.layouts.source import Source
-from data_prep.masking import DEFAULT_SEGMENTER, Segment, crops_to_segment
+from data_prep.masking import crops_to_segment
 from data_prep.planning import ShardPlan
+from data_prep.segmentation import DEFAULT_SEGMENTER, Segment
 from data_prep.shards import Receipt
 from data_prep.storage import explaining_s3, locate
 from jobs.console import note, progress
@@ -37,6 +38,7 @@ def prepare(
     segment: bool = True,
     segmenter: str | Path | None = None,
     device: Device = "auto",
+    terms: str | None = None,
     seed: int = 0,
     append: bool = False,
     overwrite: bool = False,
@@ -49,6 +51,7 @@ def prepare(
             origin, layout, *(locate(p) if p else None for p in (tracks, keypoints))
         )
         note(f"Found {len(found.tracklets):,} tracklets in the layout {found.settings['layout']}.")
+        found.terms = terms
         present = draft.base.labels if draft.base else []
         if draft.base:
             found.tracklets = new_tracklets(found, draft.base)
@@ -111,11 +114,10 @@ def _segmenter_name(given: str | Path) -> str:
 
 def _load_segmenter(model: str) -> Segment:
     """Runs in a worker, so that the command itself needs no PyTorch."""
-    from data_prep.segmenter import Segmenter
-    from reid_models.precision import default_device, uses_bf16
+    from reid_models.serving import load_segmenter
 
-    device = default_device()
-    return Segmenter(model, device, uses_bf16("auto", device))
+    remedy = "Name a SAM 2 model or its folder as --segmenter, or go without masks: --no-segment."
+    return load_segmenter(model, remedy)
 
 
 def _assign_splits(source: Source, present: Sequence[Labels], seed: int) -> None:
@@ -127,7 +129,7 @@ def _assign_splits(source: Source, present: Sequence[Labels], seed: int) -> None
         if label.split not in ("", "junk")
     }
     if unplaced := [label for label in labels if not label.split and label.person not in sides]:
-        drawn = draw_test_people(unplaced, TEST_SHARE, seed)
+        drawn = draw_test_people(unplaced, TEST_SHARE, seed, len({x.person for x in present}))
         sides |= {label.person: "test" if label.person in drawn else "train" for label in unplaced}
         source.settings["split_seed"] = seed
         note(

@@ -18,6 +18,7 @@ from reid_models.optimizer import OptimizerConfig
 from reid_models.precision import Precision
 from reid_models.protocols import TestOptions
 from reid_models.sampling import BatchShape
+from reid_models.saved_model import Description
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 MAX_BYTES = 100_000
@@ -36,6 +37,7 @@ class TrainConfig(Config):
     checkpoint_every: PositiveInt | None = None  # steps; by default a tenth of the run
     precision: Precision = "auto"
     cuda_graph: bool = True  # with one GPU worker
+    freeze: tuple[str, ...] = ()  # layers, by name or pattern
     whitening_batches: Annotated[int, Field(ge=1, le=256)] = 32  # for a model that whitens
 
     @property
@@ -67,15 +69,35 @@ class Recipe(Config):
     def flattened(self) -> Settings:
         return dict(_leaves(self.model_dump(mode="json")))
 
+    def changed(self, changes: Settings) -> "Recipe":
+        """`changes` has dotted keys or sections."""
+        return _validated(_merged(self.model_dump(mode="json"), _nested(changes)))
 
-def load_recipe(recipe: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """`recipe` is a built-in name or a YAML file. An override is `KEY=VALUE`, the value in YAML."""
+
+def load_recipe(
+    recipe: str | Path, overrides: Sequence[str] = (), parent: Description | None = None
+) -> Recipe:
+    """`recipe` is a built-in name or a YAML file. An override is `KEY=VALUE`, the value in YAML.
+
+    A `parent` to fine-tune gives the sections `model` and `data`.
+    """
     settings = _read(str(recipe), Path(), ())
+    if parent:
+        if (name := dict(_leaves(settings)).get("model.name")) != parent.model.name:
+            raise InputError(
+                f"The recipe {recipe} is for {name}, and --init names a {parent.model.name} model. "
+                f"Use a recipe such as {parent.model.name}."
+            )
+        settings |= parent.model_dump(mode="json", include={"model", "data"})
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise InputError(f"'{override}' is not KEY=VALUE. Write, for example, train.steps=100.")
-        settings = _merged(settings, _nested({key: _parse(text, override)}))
+        settings = _merged(settings, _nested({key: parse_yaml(text, override)}))
+    return _validated(settings)
+
+
+def _validated(settings: Settings) -> Recipe:
     _check_keys(settings)
     try:
         return Recipe.model_validate(settings)
@@ -89,7 +111,7 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Settings:
         raise InputError(f"'{name}' is no built-in recipe and no file. {suggest(name, BUILT_IN)}")
     if path in extended_by:
         raise InputError(f"{path} extends itself. Remove one 'extends'.")
-    settings = _parse(path.read_bytes(), path) if path.stat().st_size <= MAX_BYTES else None
+    settings = parse_yaml(path.read_bytes(), path) if path.stat().st_size <= MAX_BYTES else None
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a recipe. Begin one with a line such as 'extends: mie'.")
     parent = settings.pop("extends", None)
@@ -97,7 +119,7 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Settings:
     return _merged(base, _nested(settings))
 
 
-def _parse(text: str | bytes, source: object) -> Any:
+def parse_yaml(text: str | bytes, source: object) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from data_prep import images
 from data_prep.clips import Inputs, read_clip
 from data_prep.dataset import Dataset
 from data_prep.footage import spread
 from data_prep.labels import Labels
+from jobs.markup import page
 from reid_models.metrics import per_query
 from reid_models.ranking import Outcome, Trial, place_of
 from reid_models.scores import (
@@ -59,15 +59,8 @@ def render_report(evaluation: Evaluation, pictures: bool) -> str:
     def picture(label: Labels) -> str | None:
         return _picture(evaluation, numbers[label.tracklet]) if pictures else None
 
-    templates = Environment(
-        loader=FileSystemLoader(HERE),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"points": lambda x: f"{100 * x:.1f}", "commas": "{:,}".format}
-    return templates.get_template("report.html").render(
+    return page(
+        "evaluation.html",
         evaluation=evaluation,
         scores=scores,
         protocol=evaluation.outcomes[0].protocol,

@@ -53,8 +53,7 @@ def training_and_validation(
         if shared := people(training) & people(validation):
             note(f"{len(shared)} people are in both train and val, which flatters validation.")
         if not validation:
-            matchable = on_several_cameras(dataset.labels[i] for i in training)
-            held_out = set(shuffled(matchable, FOLD_SEED)[config.fold :: config.folds])
+            held_out = held_out_people(dataset, training, config)
             validation = [i for i in training if dataset.labels[i].person in held_out]
             training = [i for i in training if dataset.labels[i].person not in held_out]
 
@@ -78,6 +77,11 @@ def training_and_validation(
     return training, validation
 
 
+def held_out_people(dataset: Tracklets, training: Sequence[int], config: TrainConfig) -> set[str]:
+    matchable = on_several_cameras(dataset.labels[i] for i in training)
+    return set(shuffled(matchable, FOLD_SEED)[config.fold :: config.folds])
+
+
 def as_test(dataset: Tracklets, tracklets: Sequence[int]) -> list[Labels]:
     """Labels under which every one of `tracklets` queries all the others."""
     return [replace(dataset.labels[i], split="test") for i in tracklets]
@@ -92,12 +96,16 @@ def signatures_by_person(dataset: Tracklets, tracklets: Sequence[int]) -> dict[s
 
 def seen_test_people(dataset: Tracklets, description: Description) -> list[str]:
     """The dataset's test people whose footage trained the model or chose its checkpoint."""
-    seen = description.seen_footage()
-    tested = {dataset.labels[i].person for i in dataset.in_splits(*TEST_SPLITS)}
+    return people_shown_in(dataset, dataset.in_splits(*TEST_SPLITS), description.seen_footage())
+
+
+def people_shown_in(dataset: Tracklets, tracklets: Sequence[int], footage: set[str]) -> list[str]:
+    """The people of `tracklets` who have, in any split, footage with one of these signatures."""
+    people = {dataset.labels[i].person for i in tracklets}
     return sorted(
         {
             label.person
             for i, label in enumerate(dataset.labels)
-            if label.person in tested and not seen.isdisjoint(dataset.signatures(i))
+            if label.person in people and not footage.isdisjoint(dataset.signatures(i))
         }
     )

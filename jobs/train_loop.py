@@ -22,7 +22,7 @@ from reid_models.protocols import TestOptions
 from reid_models.ranking import Ranking
 from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import SavedModel
-from reid_models.scores import scores_of
+from reid_models.scores import Scores, scores_of
 
 # Reading a loss waits for the GPU, so it is done only now and then.
 STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
@@ -43,7 +43,7 @@ class Report:
 @dataclass(frozen=True)
 class Checkpoint:
     model: SavedModel  # the live network: save it before asking for the next event
-    validation: dict[str, float]
+    validation: Scores | None
     is_best: bool
 
 
@@ -53,7 +53,7 @@ class Saved:
 
     step: int
     folder: Path
-    validation: dict[str, float]
+    validation: Scores | None
     is_best: bool
 
 
@@ -83,8 +83,10 @@ def training_events(
                     if for_whitening:
                         sample = _own_slices(for_whitening, recipe.train.whitening_batches, device)
                         fit_whitenings(network, sample, recipe.augment, trainer.autocast)
-                    scores = _validate(plan, network, device) if plan.validation else {}
-                    score = scores.get("mAP", 0.0)  # without validation, the latest is the best
+                    scores = _validate(plan, network, device) if plan.validation else None
+                    score = (
+                        scores.mAP if scores else 0.0
+                    )  # without validation, the latest is the best
                     model = SavedModel(plan.description.model_copy(update={"step": step}), network)
                     yield Checkpoint(model, scores, is_best=score >= best)
                     best = max(best, score)
@@ -113,7 +115,7 @@ def _check_weights(network: nn.Module, step: int) -> None:
         raise Diverged(f"The weights were not finite after step {step}.")
 
 
-def _validate(plan: TrainingPlan, network: nn.Module, device: torch.device) -> dict[str, float]:
+def _validate(plan: TrainingPlan, network: nn.Module, device: torch.device) -> Scores:
     """Each worker embeds a share, and all score the whole. One clip a tracklet keeps it quick."""
     dataset, options, workers = plan.dataset, TestOptions(), worker_count()
     embedder = Embedder(
@@ -127,4 +129,4 @@ def _validate(plan: TrainingPlan, network: nn.Module, device: torch.device) -> d
     if not embeddings.isfinite().all():
         raise Diverged("The validation embeddings were not finite.")
     ranking = Ranking(as_test(dataset, plan.validation))
-    return scores_of([ranking.outcome(embeddings.cpu().numpy(), options)]).metrics()
+    return scores_of([ranking.outcome(embeddings.cpu().numpy(), options)])

@@ -1,9 +1,9 @@
 """The driver's view of a run: it turns workers' events into a progress bar and MLflow metrics."""
 
 import time
+from collections.abc import Callable
 from statistics import fmean
 
-from jobs.console import Bar
 from jobs.tracking import Run
 from jobs.train_loop import Report, Saved
 
@@ -12,8 +12,8 @@ RECENT_STEPS = 10
 
 
 class Monitor:
-    def __init__(self, run: Run, bar: Bar, batch_size: int) -> None:
-        self.run, self.bar, self.batch_size = run, bar, batch_size
+    def __init__(self, run: Run, advance: Callable[[int, str], None], batch_size: int) -> None:
+        self.run, self.advance, self.batch_size = run, advance, batch_size
         self.reports: list[Report] = []
         self.checkpoints: list[Saved] = []
         self.unsent: list[tuple[int, dict[str, float]]] = []
@@ -22,7 +22,8 @@ class Monitor:
     def hear(self, event: Report | Saved) -> None:
         if isinstance(event, Saved):
             self.checkpoints.append(event)
-            metrics = {f"validation/{name}": value for name, value in event.validation.items()}
+            figures = event.validation.metrics() if event.validation else {}
+            metrics = {f"validation/{name}": value for name, value in figures.items()}
         else:
             self.reports.append(event)
             speed = event.steps * self.batch_size / event.seconds
@@ -33,8 +34,8 @@ class Monitor:
             }
             detail = f"loss {event.losses['total']:.2f}  {speed:.0f} tracklets/s"
             if self.checkpoints and (scores := self.checkpoints[-1].validation):
-                detail += f"  val mAP {100 * scores['mAP']:.1f}"
-            self.bar.advance(event.steps, detail)
+                detail += f"  val mAP {100 * scores.mAP:.1f}"
+            self.advance(event.steps, detail)
         self.unsent.append((event.step, metrics))
         if time.monotonic() - self.flushed > FLUSH_EVERY_S:
             self.flush()

@@ -21,14 +21,26 @@ CHECKPOINTS = "checkpoints"
 
 
 def train_on_ray(
-    plan: TrainingPlan, workers: Workers, folder: Path, listen: Callable[[Report | Saved], None]
+    plan: TrainingPlan,
+    workers: Workers,
+    folder: Path,
+    listen: Callable[[Report | Saved], None],
+    should_stop: Callable[[int], bool] = lambda step: False,
 ) -> None:
-    """Keeps the best and the latest checkpoint under `folder`."""
+    """Keeps the best and the latest checkpoint under `folder`.
+
+    After each checkpoint, every worker calls `should_stop`, which must answer them all alike.
+    """
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     events = Queue(actor_options={"num_cpus": 0})
     trainer = _Interruptible(
         _work,
-        train_loop_config={"plan": ray.put(plan), "events": events, "folder": folder / CHECKPOINTS},
+        train_loop_config={
+            "plan": ray.put(plan),
+            "events": events,
+            "folder": folder / CHECKPOINTS,
+            "should_stop": should_stop,
+        },
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers.count,
             use_gpu=workers.use_gpu,
@@ -83,6 +95,8 @@ def _work(config: dict[str, Any]) -> None:
             config["events"].put(
                 Saved(step, config["folder"] / name, event.validation, event.is_best)
             )
+        if config["should_stop"](step):
+            return
 
 
 def _cause(error: ray.train.WorkerGroupError) -> Exception:

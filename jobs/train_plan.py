@@ -1,6 +1,8 @@
 """Everything about a training run that can be settled, or refused, before any worker starts."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,15 +11,18 @@ from torch import nn
 from data_prep.clips import Inputs
 from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
+from data_prep.segmentation import DEFAULT_SEGMENTER
 from jobs.console import note
+from jobs.model_source import FoundModel
 from jobs.recipe import Recipe
-from jobs.selection import signatures_by_person, training_and_validation
+from jobs.selection import people_shown_in, signatures_by_person, training_and_validation
 from reid_models.batch import ClipReader
+from reid_models.fine_tuning import freeze, inherit
 from reid_models.models.fusion import FusionConfig
 from reid_models.models.mie import MieConfig
 from reid_models.protocols import Division
 from reid_models.sampling import TrainingBatches
-from reid_models.saved_model import Description, SavedModel
+from reid_models.saved_model import DataUse, Description, SavedModel
 from reid_models.training import Trainer
 from reid_models.views import distinct_angles
 
@@ -31,7 +36,8 @@ class TrainingPlan:
     dataset: Tracklets
     training: list[int]
     validation: list[int]
-    borrowed_weights: dict[str, torch.Tensor]
+    borrowed_weights: dict[str, torch.Tensor]  # a parent's, or a view estimator's
+    has_parents_views: bool = False
 
     @property
     def steps_per_epoch(self) -> int:
@@ -49,8 +55,12 @@ class TrainingPlan:
         """The same on every worker."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.recipe.seed)
-            network = self.description.build(load_pretrained=True)
-        network.load_state_dict(self.borrowed_weights, strict=False)
+            network = self.description.build(load_pretrained=not self.description.parent)
+        if self.description.parent:
+            inherit(network, self.borrowed_weights, self.has_parents_views)
+        else:
+            network.load_state_dict(self.borrowed_weights, strict=False)
+        freeze(network, self.recipe.train.freeze)
         return network
 
     def trainer(self, network: nn.Module, device: torch.device) -> Trainer:
@@ -84,23 +94,26 @@ def plan_training(
     dataset: Tracklets,
     lender: SavedModel | None = None,
     divisions: dict[str, Division] | None = None,
+    parent: FoundModel | None = None,
+    uses: Sequence[DataUse] = (),
 ) -> TrainingPlan:
-    """`lender` is the model that the recipe takes its view estimator from."""
+    """`lender` gives the view estimator that the recipe names, and `parent` every weight."""
     dataset.check_shards()
     reader = ClipReader(recipe.model.inputs, recipe.data)
     training, validation = training_and_validation(dataset, reader, recipe.train)
     if not any(dataset.has(i, "silhouettes") for i in training):
         recipe = _without_gait(recipe)
     angles: tuple[float, ...] = ()
-    borrowed = {}
-    if lender:
-        _check_lender(recipe, lender.description)
-        angles, weights = lender.description.angles, lender.network.state_dict()
-        borrowed = {name: weights[name] for name in weights if name.startswith("view_estimator.")}
-    elif recipe.model.learns_views:
+    if recipe.model.learns_views:
         angles = distinct_angles(dataset.labels[i] for i in training)
-        if not angles:
-            note("The dataset has no views to tell apart, so the gait weight is 1 throughout.")
+    if parent:
+        recipe, angles = _with_parents_estimator(recipe, angles, parent)
+    elif lender:
+        _check_lender(recipe, lender.description)
+        angles = lender.description.angles
+    elif recipe.model.learns_views and not angles:
+        note("The dataset has no views to tell apart, so the gait weight is 1 throughout.")
+
     description = Description(
         model=recipe.model,
         data=recipe.data,
@@ -109,10 +122,63 @@ def plan_training(
         dataset_fingerprint=dataset.fingerprint,
         trained_on=signatures_by_person(dataset, training),
         validated_on=signatures_by_person(dataset, validation),
-        borrowed_footage=sorted(lender.description.seen_footage()) if lender else [],
         divisions=divisions or {},
+        parent=parent.address if parent else None,
+        training_data=list(uses),
+        segmenter=_segmenter(recipe, dataset, training),
     )
-    return TrainingPlan(recipe, description, dataset, training, validation, borrowed)
+    if not (ancestor := parent.model if parent else lender):
+        return TrainingPlan(recipe, description, dataset, training, validation, {})
+    if known := people_shown_in(dataset, validation, ancestor.description.training_footage()):
+        note(
+            f"{len(known)} validation people trained the earlier model, which flatters validation."
+        )
+    weights = ancestor.network.state_dict()
+    return TrainingPlan(
+        recipe,
+        _descended(description, ancestor.description),
+        dataset,
+        training,
+        validation,
+        {name: weights[name] for name in weights if parent or name.startswith("view_estimator.")},
+        has_parents_views=angles == ancestor.description.angles,
+    )
+
+
+def _descended(own: Description, ancestor: Description) -> Description:
+    """What an ancestor saw, and on what terms, holds for its descendants too."""
+    seen = ancestor.seen_footage()
+    inherited = ancestor.training_data or [
+        DataUse(name="", fingerprint=ancestor.dataset_fingerprint)
+    ]
+    changes = {
+        "borrowed_footage": sorted(seen),
+        "borrowed_validation": sorted(seen - ancestor.training_footage()),
+        "training_data": own.training_data
+        + [use for use in inherited if use not in own.training_data],
+    }
+    return own.model_copy(update=changes)
+
+
+def _segmenter(recipe: Recipe, dataset: Tracklets, training: list[int]) -> str | None:
+    """The one that made most of the training masks. None for a model that learned from no masks."""
+    inputs, masked = recipe.model.inputs, [i for i in training if dataset.has(i, "silhouettes")]
+    if not masked or not (inputs.masks or inputs.silhouettes or inputs.gei):
+        return None
+    makers = Counter(filter(None, (dataset.entry(i)["segmenter"] for i in masked)))
+    return max(makers, key=makers.__getitem__, default=DEFAULT_SEGMENTER)
+
+
+def _with_parents_estimator(
+    recipe: Recipe, angles: tuple[float, ...], parent: FoundModel
+) -> tuple[Recipe, tuple[float, ...]]:
+    """It learns on if the new data has views, and is otherwise kept as it is."""
+    theirs = parent.model.description.angles
+    if not (isinstance(recipe.model, MieConfig) and recipe.model.view_estimator and theirs):
+        return recipe, ()
+    if angles:
+        return recipe, angles
+    return recipe.changed({"model.view_estimator.source": parent.address}), theirs
 
 
 def view_lender(recipe: Recipe) -> str | None:

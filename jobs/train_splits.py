@@ -7,13 +7,15 @@ from pathlib import Path
 from cluster.session import ray_session
 from cluster.workers import Device
 from jobs.console import note
-from jobs.divisions import Data, choose_divisions, open_datasets
+from jobs.divisions import Data, choose_divisions, divided
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
-from jobs.recipe import load_recipe
+from jobs.score import refuse_seen_people
+from jobs.selection import seen_test_people
 from jobs.tracking import Tracker
-from jobs.train import TrainResult, prepare_run, run_name
-from jobs.workspace import storage_folder
+from jobs.train import TrainResult, run_training
+from jobs.train_setup import Setup, check_model
+from jobs.workspace import run_name
 from reid_models.scores import Scores
 
 
@@ -32,6 +34,7 @@ def train_splits(
     overrides: Sequence[str] = (),
     *,
     protocol: str | None = None,
+    init: str | Path | None = None,
     name: str | None = None,
     workers: int | None = None,
     device: Device = "auto",
@@ -40,28 +43,18 @@ def train_splits(
     storage: str | Path | None = None,
 ) -> SplitsResult:
     """The splits are those of the first dataset. Any others join in every training."""
-    settings, root = load_recipe(recipe, overrides), storage_folder(storage)
-    name, datasets = run_name(recipe, name), open_datasets(data)
-    tested = datasets[0]
+    setup = Setup.of(recipe, data, overrides, protocol, init, workers, device, register, storage)
+    name, tested, root = run_name(recipe, name), setup.datasets[0], setup.storage
     divisions = choose_divisions(tested, protocol, "all")
-    jobs = [
-        prepare_run(
-            settings,
-            datasets,
-            d.protocol,
-            d.split,
-            f"{name}-split{d.split}",
-            workers,
-            register,
-            root,
-        )
-        for d in divisions
-    ]
-    jobs[0].check_model()
+    folders = [setup.new_folder(f"{name}-split{each.split}") for each in divisions]
+    plans = [setup.plan(setup.recipe, each.split) for each in divisions]
+    for plan, division in zip(plans, divisions, strict=True):
+        refuse_seen_people(seen_test_people(divided(tested, division), plan.description))
+    check_model(plans[0])
     tracker, runs, evaluations = Tracker(root), [], []
-    with ray_session(), tracker.run(name, jobs[0].plan.recipe, tested) as parent:
-        for job, division in zip(jobs, divisions, strict=True):
-            runs.append(job.start(tracker, device, parent))
+    with ray_session(), tracker.begin(name, plans[0].recipe, tested) as parent:
+        for plan, folder, division in zip(plans, folders, divisions, strict=True):
+            runs.append(run_training(plan, folder, setup, tracker, parent))
             found = load_model(runs[-1].model, root)
             options = found.model.description.test
             evaluation = examine(name, found.model, tested, [division], options, "auto")

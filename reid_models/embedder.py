@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from data_prep.footage import Footage
-from reid_models.augment import flipped
 from reid_models.batch import Batch, ClipReader, collate
 from reid_models.precision import Precision, place
 from reid_models.prefetch import prefetch
@@ -58,9 +58,16 @@ class Embedder:
 
     @torch.no_grad()
     def _embed(self, batch: Batch) -> torch.Tensor:
-        views = [batch.as_floats()]
-        if self.options.flip:
-            views.append(flipped(views[0], torch.ones_like(batch.quality, dtype=torch.bool)))
         with self.autocast:
-            embeddings = [self.network(view).embedding for view in views]
-        return F.normalize(torch.stack(embeddings).float(), dim=2).sum(dim=0)
+            return embed_views(self.network, batch, self.options.flip)
+
+
+def embed_views(network: nn.Module, batch: Batch, flip: bool) -> torch.Tensor:
+    """Each clip's unit-length embedding, plus its mirror image's if `flip`."""
+    views = [batch.as_floats()]
+    if flip:
+        images = {name: each for name, each in views[0].tensors().items() if each.ndim >= 4}
+        views.append(replace(views[0], **{name: each.flip(-1) for name, each in images.items()}))
+    return F.normalize(torch.stack([network(view).embedding for view in views]).float(), dim=2).sum(
+        dim=0
+    )

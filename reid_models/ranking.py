@@ -62,7 +62,7 @@ class Ranking:
             lambda: np.zeros(0, np.intp), {p: np.array(v) for p, v in by_person.items()}
         )
         self.matches = self._find_matches()
-        if not self.matches:
+        if not self.matches or (protocol.mean_over and not self._spans_views()):
             raise InputError(
                 f"None of the {len(self.asked)} queries has a match{self._rule()}, so the "
                 f"{protocol.name} protocol has nothing to score. Test on people who have one, or "
@@ -128,8 +128,17 @@ class Ranking:
             )
         return np.unique(values, return_inverse=True)[1]
 
+    def _spans_views(self) -> bool:
+        return any(
+            place_of(self.labels[self.gallery[match]], "view")
+            != place_of(self.labels[query], "view")
+            for query, matches in self.matches.items()
+            for match in matches
+        )
+
     def _rule(self) -> str:
         rule = " on another camera" * ("camera" in self.protocol.differing)
+        rule += " from another view" * bool(self.protocol.mean_over)
         rule += " in other clothes" * ("clothes" in self.protocol.differing)
         return rule + " in the same clothes" * ("clothes" in self.protocol.agreeing)
 

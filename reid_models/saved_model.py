@@ -19,6 +19,13 @@ from reid_models.protocols import Division, TestOptions
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+CARD, CARD_PAGE = "card.json", "README.md"  # of a registered model
+
+
+class DataUse(BaseModel):
+    name: str
+    fingerprint: str
+    terms: str | None = None
 
 
 class Description(BaseModel):
@@ -31,7 +38,11 @@ class Description(BaseModel):
     # Each person's name, with the signatures of their footage.
     trained_on: dict[str, list[str]]
     validated_on: dict[str, list[str]]
-    borrowed_footage: list[str] = []  # signatures that a borrowed view estimator has seen
+    borrowed_footage: list[str] = []  # signatures that a parent or a borrowed view estimator saw
+    borrowed_validation: list[str] = []  # those of them that were only validated on
+    parent: str | None = None  # the model that it was fine-tuned from
+    training_data: list[DataUse] = []
+    segmenter: str | None = None  # for tracklets that come without masks
     divisions: dict[str, Division] = {}  # how it trained on each dataset, by fingerprint
     step: int = 0
 
@@ -40,8 +51,14 @@ class Description(BaseModel):
         return ClipReader(self.model.inputs, self.data)
 
     def seen_footage(self) -> set[str]:
-        people = [*self.trained_on.values(), *self.validated_on.values()]
-        return set(self.borrowed_footage).union(*people)
+        return self.training_footage().union(self.validation_footage(), self.borrowed_footage)
+
+    def training_footage(self) -> set[str]:
+        borrowed = set(self.borrowed_footage) - set(self.borrowed_validation)
+        return borrowed.union(*self.trained_on.values())
+
+    def validation_footage(self) -> set[str]:
+        return set().union(*self.validated_on.values())
 
     def build(self, load_pretrained: bool) -> nn.Module:
         context = Context(self.data, len(self.trained_on), self.angles, load_pretrained)

@@ -1,7 +1,9 @@
-"""The entry point that `mlflow.pyfunc.load_model` calls. It needs neither Ray nor MLflow."""
+"""A model in use: from a tracklet's image files to its embedding. It needs no Ray or MLflow."""
 
 import base64
-import binascii
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,51 +12,96 @@ from numpy.typing import NDArray
 
 from data_prep.errors import InputError
 from data_prep.footage import LoadedFootage, load_footage
+from data_prep.segmentation import Segment, masks_for
 from reid_models.embedder import Embedder
-from reid_models.precision import default_device
+from reid_models.precision import default_device, uses_bf16
+from reid_models.protocols import TestOptions
 from reid_models.saved_model import SavedModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Files = Mapping[int, bytes]  # by frame number
+
 
 class ServedModel:
-    def __init__(self, model: SavedModel) -> None:
-        description = model.description
-        self.required = description.model.inputs.required_columns
+    def __init__(self, model: SavedModel, options: TestOptions | None = None) -> None:
+        self.description = description = model.description
         self.embedder = Embedder(
-            model.network, description.reader, description.test, default_device(), "float32"
+            model.network,
+            description.reader,
+            options or description.test,
+            default_device(),
+            "float32",
         )
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "ServedModel":
+        return cls(SavedModel.load(Path(folder)))
+
+    def embed(self, frames: Sequence[bytes], masks: Sequence[bytes] = ()) -> NDArray[np.float32]:
+        """One tracklet, as the contents of its image files in time order."""
+        return self.embedder([self._in_order("the tracklet", frames, masks)])[0]
 
     def predict(self, model_input: "pd.DataFrame") -> NDArray[np.float32]:
         """A row is a tracklet: `frames` and `masks` list its base64 image files, in time order."""
-        rows = model_input.to_dict("records")
-        return self.embedder([self._footage(f"row {i}", row) for i, row in enumerate(rows)])
+        if not (rows := model_input.to_dict("records")):
+            raise InputError("The request holds no tracklet. Send rows with frames or masks.")
+        return self.embedder(
+            [
+                self._in_order(f"row {i}", *(_decoded(i, row, c) for c in ("frames", "masks")))
+                for i, row in enumerate(rows)
+            ]
+        )
 
-    def _footage(self, name: str, row: dict[Any, Any]) -> LoadedFootage:
-        frames, masks = (_files(name, row.get(column)) for column in ("frames", "masks"))
-        if frames and masks and len(frames) != len(masks):
-            raise InputError(
-                f"In {name} there are {len(frames)} frames and {len(masks)} masks. "
-                "Send one mask for each frame."
-            )
+    def footage(self, name: str, frames: Files, masks: Files) -> LoadedFootage:
+        """Segments the frames if they come without masks and the model reads any."""
         footage = load_footage(name, frames, masks, {})
         for column, number, reason in footage.unreadable:
             raise InputError(f"In {name}, {column}[{number}] is unreadable: {reason}.")
-        for column in self.required:
+        if frames and not masks and self.description.segmenter:
+            made = masks_for(frames.values(), self._segment)
+            footage = load_footage(name, frames, dict(zip(frames, made, strict=True)), {})
+        for column in self.description.model.inputs.required_columns:
             if not len(footage.positions(column)):
                 needed = "frames" if column == "frames" else "masks that show a body"
                 raise InputError(f"This model needs {needed}, and {name} has none.")
         return footage
 
+    def _in_order(
+        self, name: str, frames: Sequence[bytes], masks: Sequence[bytes]
+    ) -> LoadedFootage:
+        if frames and masks and len(frames) != len(masks):
+            raise InputError(
+                f"In {name} there are {len(frames)} frames and {len(masks)} masks. "
+                "Send one mask for each frame, or none."
+            )
+        return self.footage(name, dict(enumerate(frames)), dict(enumerate(masks)))
 
-def _files(name: str, cell: object) -> dict[int, bytes]:
+    @cached_property
+    def _segment(self) -> Segment:
+        name = os.environ.get("GAITFUSE_SEGMENTER") or str(self.description.segmenter)
+        return load_segmenter(name, "Give masks, or set GAITFUSE_SEGMENTER to a SAM 2 folder.")
+
+
+def load_segmenter(name: str, remedy: str) -> Segment:
+    from data_prep.sam import Segmenter  # Transformers takes seconds to import
+
+    device = default_device()
     try:
-        entries = cell if isinstance(cell, list | np.ndarray) else []
-        return dict(enumerate(map(base64.b64decode, entries)))
-    except binascii.Error as error:
-        raise InputError(f"An image in {name} is not base64: {error}.") from error
+        return Segmenter(name, device, uses_bf16("auto", device))
+    except InputError as error:
+        raise InputError(f"{error}\n{remedy}") from error
+
+
+def _decoded(number: int, row: dict[Any, Any], column: str) -> list[bytes]:
+    cell = row.get(column)
+    try:
+        return [*map(base64.b64decode, cell if isinstance(cell, list | np.ndarray) else [])]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"In row {number}, one of the {column} is not base64: {error}.") from error
 
 
 def _load_pyfunc(folder: str) -> ServedModel:
-    return ServedModel(SavedModel.load(Path(folder)))
+    """Stored MLflow models name this function."""
+    return ServedModel.load(folder)

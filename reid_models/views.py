@@ -12,7 +12,7 @@ UNKNOWN = -1
 def degrees(view: str | None) -> float | None:
     """None for a view that is missing, or is no number."""
     try:
-        angle = float(view or "nan")
+        angle = float((view or "nan").replace(",", "."))
     except ValueError:
         return None
     return angle if math.isfinite(angle) else None

@@ -8,7 +8,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 
 from data_prep import shards
-from data_prep.masking import DEFAULT_SEGMENTER
+from data_prep.segmentation import DEFAULT_SEGMENTER
 from data_prep.walkers import write_walkers
 from tests.s3_server import seaweedfs
 from tests.support import write_dataset

@@ -5,15 +5,21 @@ import os
 import subprocess
 import sys
 import tarfile
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
+import torch
 
 from data_prep.dataset import Dataset
 from data_prep.draft import Draft
 from data_prep.images import decode_mask
 from data_prep.layouts import read_source
 from data_prep.shards import write_shards
+from jobs.train_loop import training_events
+from jobs.train_setup import Setup
 from reid_models.protocols import TestOptions
 from reid_models.ranking import Ranking
 from reid_models.scores import scores_of
@@ -90,3 +96,35 @@ def mask_overlaps(first, second, tracklet, column):
     )
     bodies = ((decode(a) > 127, decode(b) > 127) for a, b in pairs)
     return np.array([(a & b).sum() / (a | b).sum() for a, b in bodies])
+
+
+def kill_with_children(command):
+    """As when the machine loses power."""
+    for process in [
+        psutil.Process(command.pid),
+        *psutil.Process(command.pid).children(recursive=True),
+    ]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    command.wait()
+
+
+def trained_without_ray(recipe, data, storage, *overrides, init=None, register=None):
+    """What `train` leaves in MLflow, at a tiny size. Returns the model's address."""
+    from jobs.model_card import write_card  # the GPU tests run without MLflow
+    from jobs.registry import Registry
+    from jobs.tracking import Tracker
+
+    setup = Setup.of(
+        recipe, data, tiny(recipe, *overrides), None, init, 1, "cpu", register, storage
+    )
+    plan, tracker = setup.plan(setup.recipe, None), Tracker(setup.storage)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        tracker.begin("run", plan.recipe, plan.dataset) as run,
+    ):
+        *_, last = training_events(plan, torch.device("cpu"))
+        last.model.save(folder := Path(scratch, "model"))
+        if register:
+            write_card(folder, plan.dataset)
+        return Registry(tracker).log(run, folder, register)

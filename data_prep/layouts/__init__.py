@@ -51,8 +51,9 @@ def read_source(
         raise InputError(f"--tracks goes with a video, not with the layout {layout}. Leave it out.")
     source = LAYOUTS[layout].read(tree)
     if not source.tracklets:
+        cause = "".join(f"{item.path}: {item.reason}. " for item in source.skipped[:1])
         raise InputError(
-            f"{path} has no tracklets of the layout {layout}. {LAYOUTS[layout].EXPECTED}"
+            f"{path} has no tracklets of the layout {layout}. {cause}{LAYOUTS[layout].EXPECTED}"
         )
     ((name, count),) = Counter(each.labels.tracklet for each in source.tracklets).most_common(1)
     if count > 1:

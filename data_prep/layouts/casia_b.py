@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from itertools import product
 
+from data_prep import images
 from data_prep.errors import InputError
 from data_prep.labels import Labels, in_casia_b_split
 from data_prep.layouts.casia_b_walks import MASK, Walk
@@ -27,10 +29,23 @@ Key = tuple[str, ...]  # person, condition, view
 
 def detect(tree: Tree) -> bool:
     """By the ends of each folder's listing, since other sources have millions of names."""
-    ends = [name for names in tree.files.values() for name in (*names[:3], *names[-3:])]
-    if any(MASK.fullmatch(name) or VIDEO.fullmatch(name) for name in ends):
+    ends = [(f, name) for f, names in tree.files.items() for name in (*names[:3], *names[-3:])]
+    if any(VIDEO.fullmatch(name) for _, name in ends):
         return True
-    return any(map(ARCHIVE.fullmatch, ends)) and not any(map(is_image, ends))
+    if masks := [(*folder, name) for folder, name in ends if MASK.fullmatch(name)]:
+        has_frames = any(parts[0].lower() == "frames" for parts in masks)
+        return not has_frames and not _is_photograph(tree.path(*masks[len(masks) // 2]))
+    names = [name for _, name in ends]
+    return any(map(ARCHIVE.fullmatch, names)) and not any(map(is_image, names))
+
+
+def _is_photograph(path: Location) -> bool:
+    """Frames that users cut from the videos have the same names as the masks."""
+    with suppress(images.UnreadableImage):
+        images.check_header(encoded := path.read_bytes())
+        pixels = images.decode_frame(encoded)
+        return bool(((pixels > 32) & (pixels < 224)).mean() > 0.25)
+    return False
 
 
 def read(tree: Tree) -> Source:
@@ -62,6 +77,11 @@ def read(tree: Tree) -> Source:
                 f"{walk.video} has no masks, and no {person}-{EMPTY_SCENE}-{view}.avi to find the "
                 "walker with. Add either to the source."
             )
+    if (masks or archives) and (bare := {key[0] for key in keys} - unpacked - archives.keys()):
+        source.notes.append(
+            f"{len(bare)} people, such as {min(bare)}, have no masks where the others do. Theirs "
+            "come from the empty scene, and are not the published ones."
+        )
     return source
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -71,10 +71,12 @@ class Walk(SourceTracklet):
                 elif walk.masks:
                     found.masks = walk.masks.read(found.unreadable)
                 if walk.video and (found.masks or not (walk.masks or walk.archive)):
-                    # Masks need the scene only for a check, and a walk begins with nobody there.
-                    reading = walk.empty_scene or walk.video
-                    scene = scene_in(reading) if walk.empty_scene else scene_in(reading, 1)
+                    reading, scene = walk.empty_scene, None
+                    # Masks need the scene only for a check, for which the first frame will do.
+                    with suppress(video.UnreadableVideo) if found.masks else nullcontext():
+                        scene = scene_in(walk.empty_scene) if walk.empty_scene else None
                     reading = walk.video
+                    scene = scene_in(walk.video, 1) if scene is None else scene
                     _crop(walk, walk.video, scene, found)
             except (archives.UnreadableArchive, video.UnreadableVideo) as error:
                 lost = Skipped(path=str(reading), reason=str(error))

@@ -1,7 +1,6 @@
 """MOT sequences, or any videos with a tracker's output, and a table that says who each track is."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,20 +54,15 @@ def read(tree: Tree) -> Source:
             )
         sequences = [Sequence(sequences[0].name, sequences[0].scenes, tree.tracks)]
     table = _beside(tree, ()).get(PEOPLE)
-    rows = _read_people(table, [sequence.name for sequence in sequences]) if table else {}
+    rows = _read_people(table, tree, [sequence.name for sequence in sequences]) if table else {}
     left_out, unlisted = Counter[str](), 0
-    copies: dict[bytes, str] = {}
-    for sequence in sequences:
-        if not sequence.boxes:
-            source.skipped.append(Skipped(path=sequence.name, reason="it has no file of boxes"))
+    for sequence in _without_copies(sequences, rows, source):
+        boxes, tracks = read_boxes(sequence.boxes) if sequence.boxes else None, []
+        if not boxes or not boxes.by_track:
+            reason = "its file has no boxes" if boxes else "it has no file of boxes"
+            source.skipped.append(Skipped(path=sequence.name, reason=reason))
             continue
-        # MOT17 holds each sequence three times, whose people would fall on both sides of a split.
-        content = hashlib.sha256(sequence.boxes.read_bytes()).digest()
-        is_frames = isinstance(sequence.scenes, ImageFolder)
-        if is_frames and (first := copies.setdefault(content, sequence.name)) != sequence.name:
-            source.skipped.append(Skipped(path=sequence.name, reason=f"it repeats {first}"))
-            continue
-        boxes, tracks = read_boxes(sequence.boxes), []
+        scenes = _counted_from_one(sequence, source)
         left_out.update(boxes.left_out)
         for track, path in boxes.by_track.items():
             unlisted += (sequence.name, track) not in rows
@@ -76,7 +70,7 @@ def read(tree: Tree) -> Source:
             pieces = np.array_split(path, -(-len(path) // LONGEST_TRACKLET))
             for part, piece in enumerate(pieces, 1):
                 labels = _labels(sequence.name, track, f"-{part}" * (part > 1), row)
-                tracks.append(Track(labels=labels, scenes=sequence.scenes, boxes=piece))
+                tracks.append(Track(labels=labels, scenes=scenes, boxes=piece))
         source.tracklets += sorted(tracks, key=lambda each: each.last_frame)
 
     source.notes += [f"Left out {count:,} boxes that {why}." for why, count in left_out.items()]
@@ -89,6 +83,28 @@ def read(tree: Tree) -> Source:
             f"{unlisted:,} tracks are in no {PEOPLE}, so each counts as a person of its own."
         )
     return source
+
+
+def _without_copies(sequences: list[Sequence], rows: Rows, source: Source) -> list[Sequence]:
+    """MOT17 holds each sequence three times, whose people would fall on both sides of a split."""
+    kept: dict[object, Sequence] = {}
+    for sequence in sequences:
+        key: object = sequence.name
+        if sequence.boxes and isinstance(sequence.scenes, ImageFolder):
+            key = hashlib.sha256(sequence.boxes.read_bytes()).digest()
+        if (first := kept.setdefault(key, sequence)) is not sequence:
+            source.skipped.append(Skipped(path=sequence.name, reason=f"it repeats {first.name}"))
+            for name, track in [each for each in rows if each[0] == sequence.name]:
+                rows.setdefault((first.name, track), rows.pop((name, track)))
+    return list(kept.values())
+
+
+def _counted_from_one(sequence: Sequence, source: Source) -> "Location | ImageFolder":
+    scenes = sequence.scenes
+    if not isinstance(scenes, ImageFolder) or 0 not in scenes.names:
+        return scenes
+    source.notes.append(f"The images of {sequence.name} count from 0, so image 0 is frame 1.")
+    return ImageFolder(scenes.path, {number + 1: name for number, name in scenes.names.items()})
 
 
 def _labels(sequence: str, track: int, part: str, row: dict[str, str]) -> Labels:
@@ -136,7 +152,13 @@ def _beside(tree: Tree, folder: Folder) -> dict[str, Location]:
     }
 
 
-def _read_people(table: Location, sequences: list[str]) -> Rows:
+def _read_people(table: Location, tree: Tree, sequences: list[str]) -> Rows:
+    """With one video named as the source, the rows of the videos beside it are passed over."""
+    others = (
+        {name.rpartition(".")[0] for name in _beside(tree, ()) if is_video(name)}
+        if tree.named_file
+        else set()
+    )
     rows: Rows = {}
     optional = ("sequence", "camera", "split", *OPTIONAL_LABELS)
     for line, row in labelled_rows(table, ("track", "person"), optional):
@@ -145,12 +167,22 @@ def _read_people(table: Location, sequences: list[str]) -> Rows:
         # A folder stands for its only video, and an empty cell for the only sequence.
         meant = [n for n in sequences if given in ("", n.rpartition("/")[0])]
         meant = [given] if given in sequences else meant
+        if not meant and given.lower() in others:
+            continue
         if len(meant) != 1:
             raise InputError(f"{where} has the sequence '{given}'. {suggest(given, sequences)}")
-        if not (track := re.fullmatch(r"(\d{1,10})(?:[.,]0*)?", row["track"])):
+        if (track := _whole_number(row["track"])) is None:
             raise InputError(
                 f"{where}: the track '{row['track']}' is not a tracker's whole number."
             )
-        if rows.setdefault((meant[0], int(track[1])), row) != row:
-            raise InputError(f"{where}: track {track[1]} is on an earlier line too. Keep one.")
+        if rows.setdefault((meant[0], track), row) != row:
+            raise InputError(f"{where}: track {track} is on an earlier line too. Keep one.")
     return rows
+
+
+def _whole_number(cell: str) -> int | None:
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return int(value) if value.is_integer() else None

@@ -16,8 +16,8 @@ from data_prep.storage import Location
 COLUMNS = ("frame", "id", "left", "top", "width", "height", "confidence", "class", "visibility")
 NEEDED = 6
 ALIASES = {
-    "frame": ("frame_id", "frame_number"),
-    "id": ("track", "track_id"),
+    "frame": ("frame_id", "frame_number", "frame_idx"),
+    "id": ("track", "track_id", "tracker_id"),
     "left": ("bb_left", "x"),
     "top": ("bb_top", "y"),
     "width": ("bb_width", "w"),
@@ -36,18 +36,18 @@ class Boxes:
 
 
 def read_boxes(path: Location) -> Boxes:
-    values = array("d")
-    for row in _rows(path):
+    values, is_ground_truth = array("d"), path.name.lower() == "gt.txt"
+    for row in _rows(path, len(COLUMNS) if is_ground_truth else NEEDED):
         values.extend(row)
     if not values:
-        raise InputError(f"{path} has no boxes. {FORM}.")
+        return Boxes({}, {})
     table = np.unique(np.frombuffer(values).reshape(-1, len(COLUMNS)), axis=0)
     _, _, left, top, width, height, confidence, kind, visibility = table.T
     reasons = {
         "belong to no track": table[:, 1] < 0,
         f"are under {SMALLEST_SIDE} pixels across": np.minimum(width, height) < SMALLEST_SIDE,
     }
-    if path.name.lower() == "gt.txt":  # elsewhere these columns mean other things
+    if is_ground_truth:  # elsewhere these columns mean other things
         reasons["are marked to be ignored"] = confidence == 0
         reasons["are not pedestrians"] = (kind >= 0) & (kind != PEDESTRIAN)
         reasons["are mostly hidden"] = (visibility >= 0) & (visibility < LEAST_VISIBLE)
@@ -71,20 +71,24 @@ def read_boxes(path: Location) -> Boxes:
     return Boxes(dict(zip(tracks.tolist(), pieces, strict=True)), left_out)
 
 
-def _rows(path: Location) -> Iterator[list[float]]:
-    """Each box's COLUMNS, with -1 for those that the file lacks."""
+def _rows(path: Location, wanted: int) -> Iterator[list[float]]:
+    """Each box's COLUMNS, with -1 for those that the file lacks and for those past `wanted`."""
     order: list[int | None] | None = None
-    width = 0
+    width, heading = 0, [""]
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        cells = _cells(line)
-        if not cells or cells[0].startswith("#"):
+        if not (cells := _cells(line)):
             continue
         where = f"{path}, line {number}"
+        if cells[0].startswith("#"):  # a comment, or NumPy's way of writing a header
+            order = (
+                order if width else _header(where, _cells(line.replace("#", "", 1)), line) or order
+            )
+            continue
         if not re.match(r"[-+]?\.?\d", cells[0]) or (not width and len(cells) < NEEDED):
-            header = _header(where, cells)
-            if width and not header:
+            if not width:
+                order, heading = _header(where, cells, line) or order, cells  # or it is a title
+            elif cells != heading:
                 raise InputError(f"{where} is not a box. {FORM}.")
-            order = header or order  # or else it is a title
             continue
         if len(cells) != (width := width or len(cells)):
             raise InputError(f"{where} has {len(cells)} values, and earlier lines {width}. {FORM}.")
@@ -92,7 +96,7 @@ def _rows(path: Location) -> Iterator[list[float]]:
             cells = [cells[i] if i is not None and i < width else "-1" for i in order]
         elif width != len(COLUMNS):
             cells = [*cells, "-1"][: NEEDED + 1] + ["-1"] * 2  # ten columns end in a 3D position
-        yield _numbers(where, cells)
+        yield _numbers(where, cells[:wanted] + ["-1"] * (len(COLUMNS) - wanted))
 
 
 def _cells(line: str) -> list[str]:
@@ -103,7 +107,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.split(",")] if "," in line else line.split()
 
 
-def _header(where: str, cells: list[str]) -> list[int | None] | None:
+def _header(where: str, cells: list[str], line: str) -> list[int | None] | None:
     """Where each of COLUMNS is. None for a line that is no header."""
     names = [re.sub(r"\W+", "_", cell.lower()).strip("_") for cell in cells]
     order = [
@@ -112,7 +116,8 @@ def _header(where: str, cells: list[str]) -> list[int | None] | None:
     ]
     if None not in order[:NEEDED]:
         return order
-    if len(cells) >= NEEDED and order[:NEEDED].count(None) < NEEDED - 1:
+    is_prose = cells == line.lstrip("# ").split() and order[:NEEDED].count(None) >= NEEDED - 1
+    if len(cells) >= NEEDED and not is_prose:
         raise InputError(f"{where} names no column '{COLUMNS[order.index(None)]}'. {FORM}.")
     return None
 

@@ -36,8 +36,10 @@ class ImageFolder:
 
     def read(self, unreadable: list[Skipped]) -> dict[int, bytes]:
         contents = {}
-        results = read_files(self.path, list(self.names.values()), MAX_IMAGE_BYTES)
+        results = read_files(self.path, list(self.names.values()), MAX_IMAGE_BYTES + 1)
         for number, result in zip(self.names, results, strict=True):
+            if len(result) > MAX_IMAGE_BYTES:
+                result = f"the file is over {MAX_IMAGE_BYTES:,} bytes"
             if isinstance(result, bytes):
                 contents[number] = result
             else:
@@ -73,6 +75,11 @@ class SourceTracklet(ABC):
     def extract(self) -> object:
         """Which part of those files is this tracklet, if they hold others too."""
         return None
+
+    @property
+    def is_named_by_place(self) -> bool:
+        """Whether its person was made up from where it lies, since nobody said who it is."""
+        return False
 
     def image_name(self, column: str, number: int) -> str:
         return f"{self.labels.tracklet}, frame {number}"
@@ -127,6 +134,7 @@ class Source:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     splits: dict[str, list[PeopleSplit]] = field(default_factory=dict)
+    terms: str | None = None
     settings: dict[str, str | int] = field(default_factory=dict)
 
 

@@ -37,6 +37,7 @@ class Tree:
         for folder, names in _walk(self.root):
             if kept := sorted(name for name in names if not is_clutter(name)):
                 found[folder] = kept
+                _check_encoding(self.root, folder, kept)
             if (count := count + len(names)) > MAX_FILES:
                 raise InputError(
                     f"{self.root} has over {MAX_FILES:,} files. Prepare it in parts, with --append."
@@ -74,6 +75,14 @@ def is_image(name: str) -> bool:
 
 def is_video(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def _check_encoding(root: Location, folder: Folder, names: list[str]) -> None:
+    try:
+        "".join((*folder, *filter(is_image, names), *filter(is_video, names))).encode()
+    except UnicodeEncodeError:
+        place = ascii(str(root.joinpath(*folder)))
+        raise InputError(f"A name in or above {place} is not UTF-8. Rename it.") from None
 
 
 def _walk(root: Location) -> Iterator[tuple[Folder, list[str]]]:

@@ -10,6 +10,7 @@ from data_prep import archives, images
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from data_prep.labels import Labels
+from data_prep.layouts import read_source
 from tests.trees import casia_b_archives, crossing, write, write_tar, write_video
 
 NAME = "080-nm-01-090"
@@ -123,3 +124,21 @@ def test_a_truncated_archive_is_named(tmp_path, prepare):
     write(source / "075.tar.gz", (source / "075.tar.gz").read_bytes()[:900])
     with pytest.raises(InputError, match=r"unreadable.*075\.tar\.gz: the archive is damaged"):
         prepare(source, tmp_path / "data")
+
+
+def test_frames_with_the_masks_names_are_frames(tmp_path):
+    write(tmp_path / f"080/090/nm-01/{NAME}-001.jpg", images.encode_frame(PICTURES[9]))
+    assert read_source(tmp_path).settings["layout"] == "folders"
+
+
+def test_masks_do_without_the_empty_scene_and_their_lack_is_noted(tmp_path, prepare):
+    write_masks(tmp_path / "b")
+    write_videos(tmp_path / "b")
+    for video in (tmp_path / "b/DatasetB-2/video").glob("*"):
+        shutil.copy(video, tmp_path / "b" / video.name.replace("080", "081"))
+    write(tmp_path / "b/DatasetB-2/video/080-bkgrd-090.avi", "damaged")
+    summary = prepare(tmp_path / "b", tmp_path / "data")
+    assert (summary.tracklets, "1 people, such as 081, have no masks" in summary.notes[0]) == (
+        2,
+        True,
+    )

@@ -96,6 +96,7 @@ def test_stray_images_are_listed(tmp_path):
     ("files", "message"),
     [
         ([], "has no images"),
+        (["Jos\udce9/c/t/1.jpg"], "not UTF-8"),
         (["p/t/1.jpg"], "2 folders deep, not 3.*further out"),
         (["all/p/c/t/1.jpg"], "4 folders deep, not 3.*further in"),
         (["frames/p/t/1.jpg"], "2 folders deep"),

@@ -1,10 +1,11 @@
+import errno
 import shutil
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
-from data_prep import draft, planning, schema, shards
+from data_prep import draft, planning, schema, shards, storage
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from tests.trees import two_cameras, write
@@ -140,3 +141,43 @@ def test_what_would_spoil_a_dataset_is_not_appended(footage, dataset, tmp_path, 
     with pytest.raises(InputError, match="would change a benchmark"):
         prepare(two_cameras(tmp_path / "ilids", [1, 2], frames=1), target, append=True)
     assert files(target) == files(dataset.path)
+
+
+def test_appending_keeps_unfinished_work_and_tells_alike_walks_apart(
+    footage, tmp_path, prepare, monkeypatch
+):
+    first, second = footage("a", "001", "002"), footage("b", "003")
+    for walk in (*first.glob("*/*/*/*"), *second.glob("*/*/*/*")):  # all begin with one image
+        start = min(walk.iterdir())
+        write(start, min((first / walk.parts[-4] / "001/view000/walk1").iterdir()).read_bytes())
+    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "002"):
+        prepare(first, tmp_path / "data")
+    with pytest.raises(InputError, match="unfinished, and from another source"):
+        prepare(second, tmp_path / "data", append=True)
+    assert (prepare(first, tmp_path / "data").tracklets, prepare.written) == (12, [1])
+    assert prepare(second, tmp_path / "data", append=True).tracklets == 18
+
+
+def test_people_added_one_by_one_reach_both_splits_despite_old_damage(footage, tmp_path, prepare):
+    write(footage("s", "001") / "frames/001/bad/walk/1.jpg")
+    for person in range(2, 11):
+        footage("s", f"{person:03d}")
+        summary = prepare(tmp_path / "s", tmp_path / "data", append=True)
+    assert (summary.splits["test"].people, summary.skipped) == (3, 1)
+    shutil.copytree(
+        tmp_path / "s/frames/001/view000",
+        tmp_path / "s/frames/001/other",
+        ignore=lambda _, names: sorted(names)[1:],
+    )
+    assert prepare(tmp_path / "s", tmp_path / "data", append=True).tracklets == 61
+
+
+def test_an_outage_is_not_remembered_as_a_bad_file(footage, tmp_path, prepare, monkeypatch):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    source = footage("s", "001")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output"):
+        patch.setattr(storage, "open", failing, raising=False)
+        prepare(source, tmp_path / "data")
+    assert prepare(source, tmp_path / "data").skipped == 0

@@ -53,6 +53,8 @@ def crops(dataset, name):
         CLEAN.replace(",", ";").replace(".", ","),
         "Tracks of 3 May\n2027\n" + HEADER.upper() + CLEAN + ",,,,,,,,,\n",
         "id,frame,w,h,x,y\n7,1,16,32,11,21\n7,2,16,32,12.4,21\n8,2,20,40,41,1",
+        "# Tracks of the north hall in May\n# id frame x y w h\n"
+        "7 1 11 21 16 32\n7 2 12 21 16 32\n8 2 41 1 20 40",
         CLEAN.replace("2,7,", "2.000e+00,7.0,") + CLEAN,
     ],
 )
@@ -67,7 +69,7 @@ def test_boxes_as_trackers_and_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "has no boxes"),
+        ("frame_no,who,x1,y1,x2,y2\n1,1,5,5,50,90", "names no column"),
         (CLEAN.replace("1,7", "0,7"), "line 1 has frame 0"),
         (CLEAN.replace("12.4", "12,4"), "line 2 has 11 values"),
         (CLEAN.replace("12.4", "nan"), "line 2: the left 'nan'"),
@@ -211,8 +213,49 @@ def test_keypoints_in_the_videos_pixels_follow_the_crop(two_videos, tmp_path, pr
     write(tmp_path / "poses/other.json", "{}")
     with pytest.raises(InputError, match=r"such as north/1\.json"):
         prepare(two_videos, tmp_path / "data", keypoints=tmp_path / "poses")
+    write(tmp_path / "poses/north/1.json", json.dumps({20: [[15, 30, 0.5]]}))
+    with pytest.raises(InputError, match="keypoints for frames 20 to 20"):
+        prepare(two_videos, tmp_path / "data", keypoints=tmp_path / "poses")
     write(tmp_path / "poses/north/1.json", json.dumps({2: [[15, 30, 0.5]]}))
     summary = prepare(two_videos, tmp_path / "data", keypoints=tmp_path / "poses")
     first, second = Dataset(tmp_path / "data").footage(0).take({"keypoints": [0, 1]})["keypoints"]
     assert (first, np.frombuffer(second, "<f4").tolist()) == (None, [7, 11, 0.5])
     assert "3 tracklets have no keypoints" in summary.notes[-1]
+
+
+def test_one_video_of_several_and_the_same_video_again(two_videos, tmp_path, prepare):
+    write(two_videos / "people.csv", "sequence,track,person\nnorth,1,007\nsüd,1,007")
+    write(two_videos / "süd.txt", boxes({1: [2, 3]}))
+    assert prepare(two_videos / "north.avi", tmp_path / "data").tracklets == 2
+    assert prepare(two_videos / "süd.avi", tmp_path / "data", append=True).tracklets == 3
+    shutil.copytree(two_videos, tmp_path / "all/monday")
+    assert prepare(tmp_path / "all", tmp_path / "data", append=True).tracklets == 3
+    write(tmp_path / "all/people.csv", "sequence,track,person\nmonday/north,1,008")
+    with pytest.raises(InputError, match="has as north/1, with another person"):
+        prepare(tmp_path / "all", tmp_path / "data", append=True)
+
+
+def test_an_empty_camera_and_a_trackers_class_names(two_videos):
+    write(two_videos / "north.txt", "")
+    write(two_videos / "süd.txt", "frame,id,x,y,w,h,score,class\n1,4,1,1,9,9,0.9,person")
+    source = read_source(two_videos)
+    assert ([*map(len, source.tracklets)], source.skipped[0].path) == ([1], "north")
+
+
+def test_copies_share_their_people_and_images_may_count_from_zero(tmp_path):
+    for copy in ("02-DPM", "02-SDP"):
+        write(tmp_path / copy / "gt/gt.txt", boxes({1: [1]}))
+        write(tmp_path / copy / "img1/000000.jpg")
+    write(tmp_path / "people.csv", "sequence,track,person\n02-SDP,1,007")
+    (track,) = read_source(tmp_path).tracklets
+    assert (track.labels.person, track.scenes.names) == ("007", {1: "000000.jpg"})
+
+
+def test_odd_videos_are_read_or_refused(two_videos):
+    whole = (two_videos / "north.avi").read_bytes()
+    assert (
+        len(list(video.decode(write(two_videos / "tag.avi", whole.replace(b"Lavf", b"L\xe9vf")))))
+        == 4
+    )
+    with pytest.raises(video.UnreadableVideo):
+        next(video.decode(write(two_videos / "cctv.avi", whole.replace(b"FFV1", b"ZZZZ"))))

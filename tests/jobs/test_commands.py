@@ -17,6 +17,7 @@ from jobs.train_loop import training_events
 from tests.reid_models.cases import CPU, plan_for
 
 COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "embed", "score"]
+COMMANDS += ["tune", "register", "promote", "export", "search"]
 
 
 @pytest.fixture(autouse=True)

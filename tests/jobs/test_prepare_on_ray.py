@@ -1,21 +1,26 @@
 """`prepare` as a whole command: killed and run again, and with the real segmenter."""
 
-import os
 import shutil
-import signal
 import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from data_prep import images
 from data_prep.dataset import Dataset
 from data_prep.walkers import write_walkers
-from tests.support import GAITFUSE, gaitfuse, gaitfuse_json, mask_overlaps, unpack, write_dataset
+from tests.support import (
+    GAITFUSE,
+    gaitfuse,
+    gaitfuse_json,
+    kill_with_children,
+    mask_overlaps,
+    unpack,
+    write_dataset,
+)
 from tests.trees import write
 
 pytestmark = pytest.mark.ray
@@ -33,12 +38,7 @@ def test_killed_midway_it_resumes_to_the_same_dataset(tmp_path):
     command = subprocess.Popen([GAITFUSE, "prepare", "source", "data"], cwd=tmp_path)
     while command.poll() is None and len(list(tmp_path.glob("data/shards/*.parquet"))) < 2:
         time.sleep(0.02)
-    started = psutil.Process(command.pid).children(recursive=True)
-    os.kill(command.pid, signal.SIGKILL)
-    for process in started:
-        if process.is_running():
-            process.kill()
-    command.wait()
+    kill_with_children(command)
     finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("data/shards/*.parquet")}
     assert 2 <= len(finished) < 16
     assert "is unfinished" in gaitfuse("inspect", "data", cwd=tmp_path).stderr

@@ -23,7 +23,7 @@ class FailsOnce:
 def test_metrics_that_mlflow_refused_are_sent_again(capsys):
     client = FailsOnce()
     with progress("Training", 2) as bar:
-        monitor = Monitor(Run(client, "id"), bar, batch_size=8)
+        monitor = Monitor(Run(client, "id"), bar.advance, batch_size=8)
         for step in (1, 2):
             monitor.hear(Report(step, 1, {"total": 1.0}, rate=0.1, seconds=2 / step, waited=0.25))
             monitor.flush()

@@ -1,6 +1,7 @@
 """What is decided before training, and the loop itself, without Ray."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -127,7 +128,7 @@ def test_a_view_estimator_is_borrowed_and_left_as_it_is(dataset, dataset_with):
 
 def test_the_best_checkpoint_is_the_latest_with_the_highest_score(dataset, monkeypatch):
     scores = iter([0.3, 0.5, 0.5, 0.4])
-    monkeypatch.setattr(train_loop, "_validate", lambda *_: {"mAP": next(scores)})
+    monkeypatch.setattr(train_loop, "_validate", lambda *_: SimpleNamespace(mAP=next(scores)))
     events = training_events(plan_for("gaitset", dataset, HELD_OUT, "train.steps=4"), CPU)
     assert [e.is_best for e in events if isinstance(e, Checkpoint)] == [True, True, True, False]
 

@@ -147,6 +147,12 @@ def test_a_protocol_names_the_label_that_it_lacks():
         PROTOCOLS["casia-b"].divided(labels)
 
 
+def test_one_view_alone_is_refused():
+    labels = PROTOCOLS["casia-b"].divided([x for x in casia_b([80, 81]) if x.view == "090"])
+    with pytest.raises(InputError, match="match from another view"):
+        Ranking(labels, PROTOCOLS["casia-b"])
+
+
 def test_the_interval_is_students_over_people_however_many_queries_each_has():
     means = np.random.default_rng(0).uniform(0.3, 0.7, 9)
     expected = stats.ttest_1samp(means, 0).confidence_interval()

@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from data_prep.errors import InputError, first_line
 from data_prep.images import Pixels, resize
-from data_prep.masking import CROPS_AT_ONCE
+from data_prep.segmentation import CROPS_AT_ONCE
 
 TILE, GRID = (256, 128), (4, 8)  # height and width; rows and columns
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -92,7 +92,6 @@ def _load(model: str) -> Sam2Model:
     except (OSError, ValueError) as error:
         where = "folder" if Path(model).is_dir() else "hub model"
         raise InputError(
-            f"Cannot load the {where} {model} as the segmenter: {first_line(error)}\nName a SAM 2 "
-            "model or a folder with one as --segmenter, or go without masks with --no-segment."
+            f"Cannot load the {where} {model} as the segmenter: {first_line(error)}"
         ) from error
     return network

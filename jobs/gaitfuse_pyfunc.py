@@ -1,0 +1,33 @@
+"""The module that MLflow loads a logged model with. A copy of it goes into each model."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
+from numpy.typing import NDArray
+
+from data_prep.errors import InputError
+from reid_models import serving
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class BadRequest(MlflowException, InputError):
+    """MLflow's server passes on the message of its own errors alone."""
+
+
+class Endpoint:
+    def __init__(self, model: serving.ServedModel) -> None:
+        self.model = model
+
+    def predict(self, model_input: "pd.DataFrame") -> NDArray[np.float32]:
+        try:
+            return self.model.predict(model_input)
+        except InputError as error:
+            raise BadRequest(str(error), INVALID_PARAMETER_VALUE) from None
+
+
+def _load_pyfunc(folder: str) -> Endpoint:
+    return Endpoint(serving._load_pyfunc(folder))

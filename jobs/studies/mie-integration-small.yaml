@@ -1,0 +1,3 @@
+# The same variants, for two CPU cores.
+extends: mie-integration
+recipe: mie-small

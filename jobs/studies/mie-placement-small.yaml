@@ -1,0 +1,3 @@
+# The same variants, for two CPU cores.
+extends: mie-placement
+recipe: mie-small

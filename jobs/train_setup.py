@@ -1,0 +1,81 @@
+"""What the commands that train are asked for, opened and checked before any cluster is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cluster.workers import Device
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError
+from data_prep.labels import BENCHMARKS
+from jobs.console import note
+from jobs.divisions import Data, open_datasets, training_data
+from jobs.model_source import FoundModel, load_model
+from jobs.recipe import Recipe, load_recipe
+from jobs.train_plan import TrainingPlan, plan_training, view_lender
+from jobs.workspace import check_name, run_folder, storage_folder
+from reid_models.models.backbone import RANDOM
+from reid_models.saved_model import DataUse
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    datasets: list[Dataset]
+    protocol: str | None
+    parent: FoundModel | None
+    workers: int | None
+    device: Device
+    register: str | None
+    storage: Path
+
+    @classmethod
+    def of(
+        cls,
+        recipe: str | Path,
+        data: Data,
+        overrides: Sequence[str],
+        protocol: str | None,
+        init: str | Path | None,
+        workers: int | None,
+        device: Device,
+        register: str | None,
+        storage: str | Path | None,
+    ) -> "Setup":
+        if register is not None:
+            check_name("--register", register)
+        root = storage_folder(storage)
+        parent = load_model(init, root) if init else None
+        settings = load_recipe(recipe, overrides, parent.model.description if parent else None)
+        return cls(settings, open_datasets(data), protocol, parent, workers, device, register, root)
+
+    def new_folder(self, name: str) -> Path:
+        if (folder := run_folder(self.storage, name)).exists():
+            raise InputError(f"The run '{name}' exists, in {folder}. Choose another --name.")
+        return folder
+
+    def plan(self, recipe: Recipe, split: int | None) -> TrainingPlan:
+        if self.workers is not None:
+            recipe.train.batch_shape.check_workers(self.workers)
+        tracklets, divisions = training_data(self.datasets, self.protocol, split)
+        source = None if self.parent else view_lender(recipe)
+        lender = load_model(source, self.storage).model if source else None
+        uses = [*map(_use, self.datasets)]
+        return plan_training(recipe, tracklets, lender, divisions, self.parent, uses)
+
+
+def check_model(plan: TrainingPlan) -> None:
+    plan.initial_model()  # fetches the weights once, and refuses sizes that do not fit
+    if plan.description.parent:
+        note(f"Starting from {plan.description.parent}, with its model and data settings.")
+        return
+    for key, value in plan.recipe.flattened().items():
+        if key.endswith("weights") and value == RANDOM:
+            note(f"Starting from random weights ({key}={RANDOM}).")
+
+
+def _use(dataset: Dataset) -> DataUse:
+    terms, layout = " ".join(dataset.manifest.terms), dataset.manifest.layout
+    if not terms and layout in BENCHMARKS:
+        terms = f"Those of the makers of {layout}. Read them before any use beyond research."
+    return DataUse(name=dataset.path.name, fingerprint=dataset.fingerprint, terms=terms or None)
