@@ -23,7 +23,6 @@ OBJECT_STORE_BYTES = 2**30  # pixels travel through files, so the store holds on
 DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build each worker an environment
-    "RAY_BACKEND_LOG_LEVEL": "fatal",  # every actor pool of Ray Data prints a false alarm
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each checkpoint waits for one such poll
 }
 # Ray reads these once, when it is imported. The name of the first is misleading: 0 means loopback.

@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 
 from data_prep import schema
 from data_prep.dataset import Entry, labels_of, open_parquet
+from data_prep.errors import InputError
 from data_prep.footage import load_footage
 from data_prep.segmentation import Segment, masks_for
 from data_prep.shards import HASHED_COLUMNS, Receipt, shard_writer
@@ -14,15 +15,18 @@ def crops_to_segment(receipt: Receipt) -> int:
     return sum(len(entry["has_frames"]) for entry in receipt.index if not entry["masks_sha256"])
 
 
-def add_masks(
-    dataset: Location, number: int, receipt: Receipt, segment: Segment, name: str
-) -> None:
-    """Replaces the shard. A sheet takes crops from several tracklets, so that it is full."""
+def add_masks(dataset: Location, number: int, segment: Segment, name: str) -> int:
+    """Replaces the shard, and returns how many crops a model has segmented in it."""
+    if not (receipt := Receipt.read(dataset, number)):
+        raise InputError(f"A worker cannot read the shards in {dataset}. Use a shared folder.")
+    if receipt.segmenter:  # by a worker that was lost before it could say so
+        return sum(len(entry["has_frames"]) for entry in receipt.index if entry["segmenter"])
     new = receipt.model_copy(update={"index": [], "segmenter": name})
     with (
         shard_writer(dataset, number, new) as writer,
         open_parquet(schema.shard_path(dataset, number)) as file,
     ):
+        # A sheet takes crops from several tracklets, so that it is full.
         lacking = (entry for entry in receipt.index if not entry["masks_sha256"])
         crops = (frame for entry in lacking for frame in _column(file, entry, "frames").values())
         made = masks_for(crops, segment)
@@ -32,6 +36,7 @@ def add_masks(
             masks = masks or dict(zip(frames, made, strict=False))
             footage = load_footage(entry["tracklet"], frames, masks, keypoints)
             writer.add(labels_of(entry), footage, origin=entry["origin"], segmenter=segmenter)
+    return crops_to_segment(receipt)
 
 
 def _column(file: pq.ParquetFile, entry: Entry, column: str) -> dict[int, bytes]:

@@ -1,10 +1,11 @@
-"""Writing and segmenting shards in parallel with Ray Data. Ray must be running."""
+"""Work on shards, in parallel with Ray Data. Ray must be running."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import ray
@@ -15,20 +16,16 @@ from data_prep import masking, shards
 from data_prep.errors import InputError, first_line
 from data_prep.planning import ShardPlan
 from data_prep.segmentation import CROPS_AT_ONCE, Segment
-from data_prep.shards import Receipt
 from data_prep.storage import Location, explaining_s3
 
 Row = dict[str, Any]
+Result = TypeVar("Result")
 
-RETRIES = 3  # after a lost worker; Ray Data would try for ever what can never fit in memory
+ATTEMPTS = 3  # after lost workers; Ray Data would try for ever what can never fit in memory
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The segmentation actors."""
-
-    model: str
-    load: Callable[[str], Segment]
     size: int
     cpus: int  # each
     gpus: int  # each
@@ -36,54 +33,42 @@ class Pool:
 
 def write_shards(tasks: Sequence[Sequence[ShardPlan]], dataset: Location) -> Iterator[int]:
     """Yields each task's number of moments as it is finished."""
-
-    def write(plans: Sequence[ShardPlan]) -> int:
-        shards.write_shards(plans, dataset)
-        return sum(map(len, plans))
-
     # By reference, so that a task fetches its own file names and not the whole source's.
     references = [ray.put(task) for task in tasks]
-    rows = numbered_rows(len(tasks)).map(
-        lambda row: _attempt(dataset, write, references[row["id"]]), max_retries=RETRIES
+
+    def write(number: int) -> int:
+        with explaining_s3(dataset):
+            shards.write_shards(plans := ray.get(references[number]), dataset)
+        return sum(map(len, plans))
+
+    return _results(
+        len(tasks), lambda rows: rows.map(lambda row: _attempt(write, row), max_retries=0)
     )
-    return results_of(rows)
 
 
-def segment_shards(receipts: Mapping[int, Receipt], dataset: Location, pool: Pool) -> Iterator[int]:
+def segment_shards(
+    numbers: Sequence[int],
+    dataset: Location,
+    model: str,
+    load: Callable[[str], Segment],
+    pool: Pool,
+) -> Iterator[int]:
     """Yields each shard's number of crops as it is finished."""
-    references = [ray.put(item) for item in receipts.items()]
 
-    class Segmenting:
-        def __init__(self) -> None:
-            self.segment = pool.load(pool.model)
+    def add_masks(segment: Segment, place: int) -> int:
+        with explaining_s3(dataset):
+            return masking.add_masks(dataset, numbers[place], segment, model)
 
-        def __call__(self, row: Row) -> Row:
-            return _attempt(dataset, self.add_masks, references[row["id"]])
-
-        def add_masks(self, shard: tuple[int, Receipt]) -> int:
-            masking.add_masks(dataset, *shard, self.segment, pool.model)
-            return masking.crops_to_segment(shard[1])
-
-    size = min(pool.size, len(receipts))
-    actors = ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1)
-    rows = numbered_rows(len(receipts)).map(
-        Segmenting,
-        compute=actors,
-        max_restarts=RETRIES,
-        max_task_retries=RETRIES,
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-    )
-    return results_of(rows)
+    return in_actors(lambda: partial(add_masks, load(model)), len(numbers), pool)
 
 
-def crops_per_second(pool: Pool) -> float:
+def crops_per_second(model: str, load: Callable[[str], Segment], pool: Pool) -> float:
     """One actor's speed. A model that cannot be loaded is found out here, before any work."""
 
     @ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=1)
     def measure() -> float | InputError:
         try:
-            segment = pool.load(pool.model)
+            segment = load(model)
         except InputError as error:
             return error
         sheet = [np.zeros((128, 64, 3), np.uint8)] * CROPS_AT_ONCE
@@ -97,35 +82,61 @@ def crops_per_second(pool: Pool) -> float:
     return rate
 
 
-def numbered_rows(count: int) -> ray.data.Dataset:
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    return ray.data.from_items([{"id": i} for i in range(count)], override_num_blocks=count)
+def in_actors(
+    start: Callable[[], Callable[[int], Result]], count: int, pool: Pool, in_order: bool = False
+) -> Iterator[Result]:
+    """Each actor calls `start` once, and then what it returned for some of `count` numbers."""
+
+    class Actor:
+        def __init__(self) -> None:
+            self.work: Callable[[int], Result] = start()
+
+        def __call__(self, row: Row) -> Row:
+            return _attempt(self.work, row)
+
+    def mapped(rows: ray.data.Dataset) -> ray.data.Dataset:
+        rows.context.execution_options.preserve_order = in_order
+        actors = ray.data.ActorPoolStrategy(
+            size=min(pool.size, count), max_tasks_in_flight_per_actor=1
+        )
+        return rows.map(
+            Actor, compute=actors, num_cpus=pool.cpus, num_gpus=pool.gpus, max_restarts=0
+        )
+
+    return _results(count, mapped)
 
 
-def _attempt(dataset: Location, work: Callable[[Any], int], argument: ray.ObjectRef) -> Row:
+def _attempt(work: Callable[[int], Any], row: Row) -> Row:
     """Raised in a worker, a fault would reach the user inside Ray's traceback."""
     try:
-        with explaining_s3(dataset):
-            return {"done": work(ray.get(argument)), "error": ""}
+        return row | {"result": work(row["number"]), "error": ""}
     except (InputError, OSError) as error:
-        return {"done": 0, "error": str(error)}
+        return row | {"result": None, "error": str(error)}
 
 
-def results_of(rows: ray.data.Dataset) -> Iterator[Any]:
-    """Each row's `done`, or its `error` raised."""
-    try:
-        batches: Iterable[Any] = rows.iter_batches(
+def _results(count: int, mapped: Callable[[ray.data.Dataset], ray.data.Dataset]) -> Iterator[Any]:
+    """Starts again with what is left when a worker is lost, until that stops getting anywhere."""
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    left, failures = set(range(count)), 0
+    while left:
+        rows = ray.data.from_items(
+            [{"number": n} for n in sorted(left)], override_num_blocks=len(left)
+        )
+        batches: Iterable[Any] = mapped(rows).iter_batches(
             batch_size=None, prefetch_batches=0, batch_format="pyarrow"
         )
-        for row in (row for batch in batches for row in batch.to_pylist()):
-            if row["error"]:
-                raise InputError(row["error"])
-            yield row["done"]
-    except (RayActorError, OutOfMemoryError, WorkerCrashedError) as lost:
-        raise InputError(
-            f"A worker was lost, again and again: {first_line(lost)}\nIf it ran out of memory, use "
-            "larger nodes. Then run the same command again."
-        ) from lost
+        try:
+            for row in (row for batch in batches for row in batch.to_pylist()):
+                if row["error"]:
+                    raise InputError(row["error"])
+                left.remove(row["number"])
+                failures = 0
+                yield row["result"]
+        except (RayActorError, OutOfMemoryError, WorkerCrashedError) as lost:
+            if (failures := failures + 1) == ATTEMPTS:
+                raise InputError(
+                    f"A worker was lost {ATTEMPTS} times in a row: {first_line(lost)}\nIf it ran "
+                    "out of memory, use larger nodes. Then run the same command again."
+                ) from lost

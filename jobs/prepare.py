@@ -69,22 +69,29 @@ def prepare(
             if finished := len(draft.plans) - sum(map(len, tasks)):
                 note(f"Resuming: {finished} of {len(draft.plans)} shards are written already.")
             with ray_session():
-                _write(draft, tasks, _segmenters(draft, tasks, model, device) if model else None)
+                _write(draft, tasks, model, device)
             draft.seal(found)
         return summarise(Dataset(target))
 
 
-def _write(draft: Draft, tasks: list[list[ShardPlan]], pool: "Pool | None") -> None:
+def _write(draft: Draft, tasks: list[list[ShardPlan]], model: str | None, device: Device) -> None:
     """Every image is read and checked before the slow segmenting starts."""
     from data_prep import pipeline
 
+    pool = _segmenters(draft, tasks, model, device) if model else None
     if tasks:
         with progress("Preparing frames", sum(len(plan) for task in tasks for plan in task)) as bar:
             for moments in pipeline.write_shards(tasks, draft.folder):
                 bar.advance(moments)
-    if pool and (lacking := {n: r for n, r in draft.receipts().items() if crops_to_segment(r)}):
+    if (
+        model
+        and pool
+        and (lacking := {n: r for n, r in draft.receipts().items() if crops_to_segment(r)})
+    ):
         with progress("Segmenting crops", sum(map(crops_to_segment, lacking.values()))) as bar:
-            for crops in pipeline.segment_shards(lacking, draft.folder, pool):
+            for crops in pipeline.segment_shards(
+                [*lacking], draft.folder, model, _load_segmenter, pool
+            ):
                 bar.advance(crops)
 
 
@@ -97,9 +104,11 @@ def _segmenters(draft: Draft, tasks: list[list[ShardPlan]], model: str, device: 
     written = (Receipt.read(draft.folder, p.number) for p in draft.plans if p.number not in pending)
     counts = [count for count in (*counts, *map(crops_to_segment, filter(None, written))) if count]
     workers = plan_pool(cluster_nodes(), running_cpus(), running_gpus(), device, len(counts))
-    pool = pipeline.Pool(model, _load_segmenter, workers.count, workers.cpus, int(workers.use_gpu))
+    pool = pipeline.Pool(workers.count, workers.cpus, int(workers.use_gpu))
     if counts:
-        seconds = sum(counts) / (pipeline.crops_per_second(pool) * pool.size)
+        seconds = sum(counts) / (
+            pipeline.crops_per_second(model, _load_segmenter, pool) * pool.size
+        )
         note(
             f"{sum(counts):,} crops have no masks. Segmenting them with {model} on {workers} will "
             f"take about {timedelta(seconds=round(seconds))}. --no-segment goes without masks."

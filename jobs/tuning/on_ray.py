@@ -191,7 +191,7 @@ def _trial(number: int, desk: Any) -> None:
     tune.report({"events": unsent, "failure": failure, "test": scores})
 
 
-@ray.remote(max_calls=1)
+@ray.remote(max_calls=1, scheduling_strategy="DEFAULT")  # outside the trial's empty reservation
 def _test(test: Test, model: Path, split: int | None, threads: int) -> Scores:
     torch.set_num_threads(threads)
     return test(model, split)
@@ -203,4 +203,5 @@ def _reason(error: Exception) -> str:
     cause = min(
         causes, key=lambda each: "Connection" in str(each), default=getattr(error, "cause", error)
     )
-    return first_line(cause)
+    was_lost = "health check" in first_line(cause)
+    return "A worker was lost, perhaps for lack of memory." if was_lost else first_line(cause)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -91,3 +92,34 @@ def test_a_segmenter_that_cannot_be_had_is_named_before_any_work(source, tmp_pat
     assert (result.returncode, "Traceback" in result.stderr) == (2, False)
     assert "--no-segment" in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+LOSING_WORKERS = """
+import os, pathlib
+from cluster.session import ray_session
+from data_prep.errors import InputError
+
+marker = pathlib.Path("lost").resolve()
+
+def once(number):
+    if number == 2 and not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), 9)
+    return 10 * number
+
+with ray_session():
+    from data_prep.pipeline import Pool, in_actors
+    print(list(in_actors(lambda: once, 4, Pool(2, 1, 0), in_order=True)))
+    try:
+        list(in_actors(lambda: lambda number: os.kill(os.getpid(), 9), 1, Pool(1, 1, 0)))
+    except InputError as error:
+        print(error)
+"""
+
+
+def test_a_lost_worker_is_replaced_but_not_for_ever(tmp_path):
+    output = subprocess.check_output(
+        [sys.executable, "-c", LOSING_WORKERS], cwd=tmp_path, text=True, timeout=300
+    )
+    assert "[0, 10, 20, 30]\n" in output
+    assert "lost 3 times in a row" in output

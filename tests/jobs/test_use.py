@@ -120,7 +120,7 @@ def test_served_over_http(name, storage, rows):
             ([{"frames": ["é"], "masks": masks[:1]}], "not base64"),
             ([{"frames": encoded([b"text"]), "masks": masks[:1]}], "frames[0] is unreadable"),
             ([{"frames": [], "masks": []}], "This model needs"),
-            ([{"pictures": frames}], "This model needs"),
+            ([{"pictures": frames}], "rows with frames or masks"),
             ([{"frames": 3}], "frames"),
             ([], "no tracklet"),
         ]:
