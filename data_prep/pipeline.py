@@ -2,6 +2,7 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -124,7 +125,9 @@ def _results(count: int, mapped: Callable[[ray.data.Dataset], ray.data.Dataset])
         rows = ray.data.from_items(
             [{"number": n} for n in sorted(left)], override_num_blocks=len(left)
         )
-        batches: Iterable[Any] = mapped(rows).iter_batches(
+        with warnings.catch_warnings(action="ignore"):  # Ray 2.61 has no named way to stop retries
+            rows = mapped(rows)
+        batches: Iterable[Any] = rows.iter_batches(
             batch_size=None, prefetch_batches=0, batch_format="pyarrow"
         )
         try:

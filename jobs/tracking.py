@@ -85,15 +85,14 @@ class Tracker:
                 on_failure.pop_all()
         return run
 
-    def reopen(self, run_id: str) -> "Run":
-        """An earlier run, running again. Children that a killed command left open are closed."""
+    def reopen(self, run_id: str) -> tuple["Run", list["Run"]]:
+        """An earlier run, running again, and the children that a killed command left open."""
         with self.explaining(f"Cannot go on with the run {run_id}"):
             experiment = self.client.get_run(run_id).info.experiment_id
-            left_open = f"tags.mlflow.parentRunId = '{run_id}' and attributes.status = 'RUNNING'"
-            for child in self.client.search_runs([experiment], left_open):
-                Run(self.client, child.info.run_id).end("KILLED", {"trial.state": "interrupted"})
+            are_open = f"tags.mlflow.parentRunId = '{run_id}' and attributes.status = 'RUNNING'"
+            children = self.client.search_runs([experiment], are_open)
             self.client.update_run(run_id, "RUNNING")
-        return Run(self.client, run_id)
+        return Run(self.client, run_id), [Run(self.client, each.info.run_id) for each in children]
 
     def _experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "gaitfuse")

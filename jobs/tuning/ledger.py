@@ -68,6 +68,9 @@ class Ledger(BaseModel):
     def in_state(self, *states: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.state in states]
 
+    def ended(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state != "running"]
+
     def best(self) -> Trial | None:
         """Of equals, the earliest, so that the untuned recipe wins a tie."""
         scored = [trial for trial in self.in_state("finished") if trial.score is not None]

@@ -59,7 +59,7 @@ def run_trials(director: Director, at_once: int, test: Test | None) -> None:
     with (
         environment({f"TUNE_DISABLE_{feature}": "1" for feature in DISABLED} | NO_BANNER),
         warnings.catch_warnings(action="ignore"),
-        tempfile.TemporaryDirectory(prefix=".tune-", dir=director.folder) as scratch,
+        tempfile.TemporaryDirectory(prefix=".tune-", dir=director.study.folder) as scratch,
     ):
         tuner = tune.Tuner(
             # A trial only waits for its workers, who reserve their own resources.
@@ -110,7 +110,7 @@ class _Searcher(Searcher):
         if not (started := self.director.start_next()):
             return Searcher.FINISHED
         trial, plan = started
-        folder, workers = self.director.trial_folder(trial), self.director.workers
+        folder, workers = self.director.study.trial_folder(trial), self.director.workers
         job = _Job(trial.number, trial.split, plan, workers, folder, self.test)
         ray.get(self.desk.offer.remote(job))
         self.running[trial_id] = trial
@@ -135,7 +135,7 @@ class _Scheduler(ASHAScheduler):
             "percent", "score", "max", 100, FIRST_RUNG, REDUCTION, stop_last_trials=False
         )
         self.searcher = searcher
-        for trial in searcher.director.ledger.in_state("finished", "pruned"):  # earlier rungs
+        for trial in searcher.director.study.ledger.in_state("finished", "pruned"):  # earlier rungs
             earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
             self.on_trial_add(None, earlier)  # type: ignore[arg-type]
             for count in range(1, len(trial.curve) + 1):

@@ -62,6 +62,8 @@ def scores_by_value(trials: Sequence[Trial], keys: Mapping[str, bool], objective
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel=key, ylabel=f"{objective}, %")
         axes.margins(0.12)
+        if axes is not panels[0]:
+            axes.sharey(panels[0])
     return _png(figure)
 
 

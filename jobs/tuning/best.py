@@ -1,0 +1,51 @@
+"""What becomes of a search's best trial: a recipe, and a logged, refitted or registered model."""
+
+import shutil
+from dataclasses import dataclass
+from typing import Any
+
+from jobs.model_card import write_card
+from jobs.registry import Registry
+from jobs.tracking import Run
+from jobs.train import run_training
+from jobs.tuning.context import OpenStudy
+from jobs.tuning.ledger import Trial
+from jobs.tuning.proposals import Search
+
+RECIPE = "best.yaml"
+
+
+@dataclass(frozen=True)
+class Best:
+    number: int
+    params: dict[str, Any]
+    score: float  # on validation
+    recipe: str  # a file that `train` takes
+    model: str  # usable as MODEL: the trial's, or the refitted one
+
+
+def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
+    """Does nothing twice, however often the study is run again."""
+    setup, models, score = study.setup, study.ledger.models, trial.score or 0.0
+    recipe = setup.recipe.changed(trial.params)
+    path = study.keep(RECIPE, recipe.as_yaml().encode())
+    study.run.log_metrics([(len(study.ledger.trials), {"best_score": score})])
+
+    unregistered = f"trial {trial.number}" + " refitted" * refit
+    wanted = unregistered + f" as {setup.register}" * bool(setup.register)
+    refitted = study.folder / f"{study.folder.name}-{trial.number}-refit"
+    if refit and unregistered not in models:
+        shutil.rmtree(refitted, ignore_errors=True)  # of an attempt that was cut short
+        plan = setup.plan(recipe.changed({"train.validation": "none"}), search.split)
+        trained = run_training(plan, refitted, setup, study.tracker, study.run)
+        models |= {unregistered: f"runs:/{trained.run_id}/model", wanted: trained.model}
+    elif wanted not in models:
+        folder = (refitted if refit else study.trial_folder(trial)) / "model"
+        run = Run(
+            study.tracker.client, models[unregistered].split("/")[1] if refit else trial.run_id
+        )
+        if setup.register:
+            write_card(folder, search.base.dataset)
+        models[wanted] = Registry(study.tracker).log(run, folder, setup.register)
+    study.save()
+    return Best(trial.number, trial.params, score, str(path), models[wanted])

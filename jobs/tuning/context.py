@@ -1,0 +1,93 @@
+"""One study as it is being run: what was asked for, and where its records go."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from data_prep.errors import InputError
+from data_prep.storage import written_whole
+from jobs.console import note
+from jobs.divisions import choose_divisions
+from jobs.tracking import Run, Tracker
+from jobs.train_setup import Setup
+from jobs.tuning.ledger import Ledger, Trial
+from jobs.tuning.study import Study
+
+STATUS = {"finished": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}  # MLflow has no others
+
+
+@dataclass(frozen=True)
+class OpenStudy:
+    design: Study
+    setup: Setup
+    folder: Path
+    ledger: Ledger
+    tracker: Tracker
+    run: Run  # the parent of the trials' runs
+
+    def trial_folder(self, trial: Trial) -> Path:
+        return self.folder / "trials" / str(trial.number)
+
+    def save(self) -> None:
+        self.ledger.save(self.folder)
+
+    def keep(self, name: str, contents: bytes) -> Path:
+        """In the study's folder, and in its run."""
+        with written_whole(self.folder / name) as partial:
+            partial.write_bytes(contents)
+        self.run.log_file(self.folder / name)
+        return self.folder / name
+
+
+@contextmanager
+def open_study(
+    design: Study, setup: Setup, splits: list[int | None], name: str
+) -> Iterator[OpenStudy]:
+    """A new study, or the one of that name. Its run ends in the state that the block does."""
+    folder = setup.storage / "studies" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"The study '{name}' is running in another command.") from None
+    with lock:
+        for leftover in folder.glob(".tune-*"):
+            shutil.rmtree(leftover)
+        ledger = Ledger.open(folder, _identity(design, setup, splits))
+        tracker = Tracker(setup.storage)
+        if ledger.run_id:
+            note(
+                f"Going on with the study {name}, in which {len(ledger.ended())} trials have ended."
+            )
+            run, left_open = tracker.reopen(ledger.run_id)
+            ended = {trial.run_id: trial for trial in ledger.ended()}
+            for child in left_open:
+                end_run(child, ended.get(child.id))
+        else:
+            run = tracker.begin(name, setup.recipe, setup.datasets[0], {"study": name})
+        with run:
+            ledger.run_id = run.id
+            ledger.save(folder)
+            yield OpenStudy(design, setup, folder, ledger, tracker, run)
+
+
+def end_run(run: Run, trial: Trial | None) -> None:
+    """Without a trial that ended in it, a run was cut short."""
+    tags: dict[str, str] = {"trial.state": trial.state if trial else "interrupted"}
+    tags |= {"trial.reason": trial.reason[:1000]} if trial and trial.reason else {}
+    run.end(STATUS.get(tags["trial.state"], "KILLED"), tags)
+
+
+def _identity(design: Study, setup: Setup, splits: list[int | None]) -> dict[str, Any]:
+    return setup.recipe.flattened() | {
+        "study": design.model_dump(mode="json", include={"vary", "variants", "objective"}),
+        "--data": [dataset.fingerprint for dataset in setup.datasets],
+        "--protocol": choose_divisions(setup.datasets[0], setup.protocol, None)[0].protocol,
+        "--split": splits,
+        "--init": setup.parent.weights_sha256 if setup.parent else None,
+    }
