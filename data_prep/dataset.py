@@ -116,6 +116,9 @@ class Tracklets:
             if mark
         }
 
+    def locations(self) -> list[str]:
+        return [str(shards.folder) for shards in dict.fromkeys(each.shards for each in self.stored)]
+
     def check_shards(self) -> None:
         """Finds a missing or truncated shard before a long job does."""
         for shards, number in {(each.shards, each.entry["shard"]) for each in self.stored}:

@@ -49,6 +49,7 @@ def load_footage(
     frames: Mapping[int, bytes],
     masks: Mapping[int, bytes],
     keypoints: Mapping[int, bytes],
+    version: int = silhouettes.GAIT_VERSION,
 ) -> LoadedFootage:
     """Pairs images by frame number, checks that they decode, and derives the gait inputs."""
     footage = LoadedFootage([], {column: [] for column in SEQUENCE_COLUMNS})
@@ -76,15 +77,17 @@ def load_footage(
             if (silhouette := silhouettes.align(pixels["masks"])) is not None:
                 aligned[number] = silhouette
                 moment["silhouettes"] = silhouette.tobytes()
-                uncut = silhouettes.wholeness(pixels["masks"])
-                moment["quality"] = uncut * silhouettes.quality(silhouette)
+                uncut = silhouettes.wholeness(pixels["masks"]) if version > 1 else 1.0
+                moment["quality"] = uncut * silhouettes.quality(silhouette, version)
         footage.frame_numbers.append(number)
         for column, entry in moment.items():
             footage.columns[column].append(entry)
     footage.columns["gei"] = [None] * len(footage.frame_numbers)
     if in_order := list(aligned.values()):
-        kept, footage.cycle = whole_cycles(in_order, list(aligned))
-        gei = silhouettes.gait_energy_image([in_order[position] for position in kept])
+        if version > 1:
+            kept, footage.cycle = whole_cycles(in_order, list(aligned))
+            in_order = [in_order[position] for position in kept]
+        gei = silhouettes.gait_energy_image(in_order)
         footage.columns["gei"] = [gei.tobytes()] * len(footage.frame_numbers)
         footage.gei_quality = silhouettes.quality(gei)
     return footage

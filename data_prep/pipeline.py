@@ -126,8 +126,8 @@ def _results(count: int, mapped: Callable[[ray.data.Dataset], ray.data.Dataset])
             [{"number": n} for n in sorted(left)], override_num_blocks=len(left)
         )
         with warnings.catch_warnings(action="ignore"):  # Ray 2.61 has no named way to stop retries
-            rows = mapped(rows)
-        batches: Iterable[Any] = rows.iter_batches(
+            work = mapped(rows)
+        batches: Iterable[Any] = work.iter_batches(
             batch_size=None, prefetch_batches=0, batch_format="pyarrow"
         )
         try:

@@ -6,6 +6,8 @@ import numpy as np
 from data_prep.images import Pixels
 
 HEIGHT, WIDTH = 64, 44
+# Version 1, which stored models still use, knows neither cycles nor specks and cuts.
+GAIT_VERSION = 2
 MIN_AREA = 40  # pixels; anything smaller is a speck
 
 # In an aligned silhouette, a head is at most this wide, and shoulders are at least this wide.
@@ -35,7 +37,7 @@ def gait_energy_image(silhouettes: list[Pixels]) -> Pixels:
     return np.asarray(np.mean(silhouettes, axis=0, dtype=np.float32).round(), np.uint8)
 
 
-def quality(silhouette: Pixels) -> float:
+def quality(silhouette: Pixels, version: int = GAIT_VERSION) -> float:
     """From 0 to 1: high for a body in one piece, without holes, that has a head."""
     body = (silhouette > 127).view(np.uint8)
     outlines, _ = cv2.findContours(body, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -49,7 +51,10 @@ def quality(silhouette: Pixels) -> float:
     top_width = widths[widths > 0][:HEAD_ROWS].mean()
     # A speck above the head takes the top rows, and shrinks the body below it.
     share = min(overlap, cv2.boundingRect(filled)[3] / cv2.boundingRect(body)[3])
-    return float(share * np.interp(top_width, (HEAD_WIDTH, SHOULDER_WIDTH), (1, 0)))
+    return float(
+        (share if version > 1 else overlap)
+        * np.interp(top_width, (HEAD_WIDTH, SHOULDER_WIDTH), (1, 0))
+    )
 
 
 def wholeness(mask: Pixels) -> float:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
@@ -14,8 +15,23 @@ LOG_LINE_EVERY_S = 15
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+_said: ContextVar[set[str]] = ContextVar("said")
+
+
 def note(message: str) -> None:
-    errors.print(message)
+    if message not in (said := _said.get(set())):
+        said.add(message)
+        errors.print(message)
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """For commands that plan many runs, most of which give the same notes."""
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 class Bar:

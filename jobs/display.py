@@ -115,7 +115,8 @@ def show_study(result: "TuneResult") -> None:
     if best := result.best:
         params = " ".join(f"{key}={value}".replace(" ", "") for key, value in best.params.items())
         out.print(f"Best is trial {best.number}, at {100 * best.score:.1f}: {params}")
-        out.print(f"{result.verdict}\nRecipe: {best.recipe}\nModel:  {best.model}")
+        init = f" --init {best.init}" if best.init else ""
+        out.print(f"{result.verdict}\nRecipe: {best.recipe}{init}\nModel:  {best.model}")
     elif result.variants:
         from jobs.tuning.reports import grid_table
 

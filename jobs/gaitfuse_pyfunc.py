@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from data_prep.errors import InputError
 from reid_models import serving
+from reid_models.saved_model import Description
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,4 +31,10 @@ class Endpoint:
 
 
 def _load_pyfunc(folder: str) -> Endpoint:
+    # Python imports a package once, so a process runs the code of the first model that it loaded.
+    if "gait_version" not in Description.model_fields:
+        raise MlflowException(
+            "This process has loaded a model of an older gaitfuse, whose code cannot run this one. "
+            "Load the newest model first."
+        )
     return Endpoint(serving._load_pyfunc(folder))

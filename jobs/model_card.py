@@ -51,7 +51,11 @@ class ModelCard(BaseModel):
         parts += ["\n".join(f"- {name}: {markdown(fact)}" for name, fact in facts.items() if fact)]
         parts += ["## Training data and its terms of use"]
         terms = [
-            [use.name, use.fingerprint[:16], use.terms or "Not stated"]
+            [
+                use.name + " (an ancestor's)" * use.is_inherited,
+                use.fingerprint[:16],
+                use.terms or "Not stated",
+            ]
             for use in self.training_data
         ]
         parts += [markdown_table(["Dataset", "Fingerprint", "Terms"], terms)]
@@ -111,8 +115,9 @@ def write_card(
             scores=scores.metrics(),
             thresholds=thresholds(labels, embeddings),
         )
-    uses = description.training_data or [
-        DataUse(name="", fingerprint=description.dataset_fingerprint)
+    uses = [
+        use if use.terms or use.is_inherited else use.model_copy(update={"terms": terms})
+        for use in description.uses()
     ]
     card = ModelCard(
         model=description.model.name,
@@ -120,7 +125,7 @@ def write_card(
         dataset_fingerprint=description.dataset_fingerprint,
         protocols=[*map(str, description.divisions.values())],
         training_people=len(description.trained_on),
-        training_data=[use.model_copy(update={"terms": use.terms or terms}) for use in uses],
+        training_data=uses,
         parent=description.parent,
         segmenter=description.segmenter,
         validation=validation,

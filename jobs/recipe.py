@@ -67,7 +67,7 @@ class Recipe(Config):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
 
     def flattened(self) -> Settings:
-        return dict(_leaves(self.model_dump(mode="json")))
+        return dotted(self.model_dump(mode="json"))
 
     def changed(self, changes: Settings) -> "Recipe":
         """`changes` has dotted keys or sections."""
@@ -79,16 +79,10 @@ def load_recipe(
 ) -> Recipe:
     """`recipe` is a built-in name or a YAML file. An override is `KEY=VALUE`, the value in YAML.
 
-    A `parent` to fine-tune gives the sections `model` and `data`.
+    A `parent` to fine-tune takes the place of a built-in recipe's sections `model` and `data`.
     """
-    settings = _read(str(recipe), Path(), ())
-    if parent:
-        if (name := dict(_leaves(settings)).get("model.name")) != parent.model.name:
-            raise InputError(
-                f"The recipe {recipe} is for {name}, and --init names a {parent.model.name} model. "
-                f"Use a recipe such as {parent.model.name}."
-            )
-        settings |= parent.model_dump(mode="json", include={"model", "data"})
+    inherited = parent.model_dump(mode="json", include={"model", "data"}) if parent else {}
+    settings = _read(str(recipe), Path(), (), inherited)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
@@ -105,7 +99,7 @@ def _validated(settings: Settings) -> Recipe:
         raise InputError("\n".join(map(_explain, error.errors()))) from error
 
 
-def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Settings:
+def _read(name: str, folder: Path, extended_by: tuple[Path, ...], inherited: Settings) -> Settings:
     path = BUILT_IN.get(name) or (folder / Path(name).expanduser()).resolve()
     if not path.is_file():
         raise InputError(f"'{name}' is no built-in recipe and no file. {suggest(name, BUILT_IN)}")
@@ -115,8 +109,14 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Settings:
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a recipe. Begin one with a line such as 'extends: mie'.")
     parent = settings.pop("extends", None)
-    base = _read(str(parent), path.parent, (*extended_by, path)) if parent else {}
-    return _merged(base, _nested(settings))
+    base = _read(str(parent), path.parent, (*extended_by, path), inherited) if parent else inherited
+    settings = _merged(base, _nested(settings))
+    if inherited and (kind := dotted(settings)["model.name"]) != inherited["model"]["name"]:
+        raise InputError(
+            f"The recipe {name} is for {kind}, and --init names a {inherited['model']['name']} "
+            "model. Use a recipe for that."
+        )
+    return settings | inherited if name in BUILT_IN else settings
 
 
 def parse_yaml(text: str | bytes, source: object) -> Any:
@@ -124,6 +124,10 @@ def parse_yaml(text: str | bytes, source: object) -> Any:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {error}") from error
+
+
+def dotted(settings: Settings) -> Settings:
+    return dict(_leaves(settings))
 
 
 def _leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -152,7 +156,7 @@ def _overlaid(base: Any, change: Any) -> Any:
 
 def _merged(base: Settings, change: Settings) -> Settings:
     """Also drops what the change makes meaningless: another model's keys, the other length."""
-    old, new = dict(_leaves(base)), dict(_leaves(change))
+    old, new = dotted(base), dotted(change)
     if new.get("model.name", old.get("model.name")) != old.get("model.name"):
         old = {key: value for key, value in old.items() if not key.startswith("model.")}
     if new.keys() & {"train.steps", "train.epochs"}:
@@ -163,7 +167,7 @@ def _merged(base: Settings, change: Settings) -> Settings:
 
 
 def _check_keys(settings: Settings) -> None:
-    given = dict(_leaves(settings))
+    given = dotted(settings)
     name = str(given.get("model.name"))
     known = [key for key in _keys(Recipe) if not key.startswith("model.")] + ["extends"]
     for model in [MODELS[name]] if name in MODELS else MODELS.values():

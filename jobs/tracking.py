@@ -1,6 +1,7 @@
 """MLflow, through one client, so that no global state of the caller's is touched."""
 
 import hashlib
+import json
 import logging
 import os
 import shlex
@@ -70,6 +71,7 @@ class Tracker:
         tags = {
             **code_version(),
             "dataset.path": dataset.name,
+            "dataset.locations": json.dumps(dataset.locations()),
             "dataset.fingerprint": dataset.fingerprint,
             **tags,
             **({"mlflow.parentRunId": parent.id} if parent else {}),

@@ -1,5 +1,6 @@
 """Everything about a training run that can be settled, or refused, before any worker starts."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from data_prep.clips import Inputs
 from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
 from data_prep.segmentation import DEFAULT_SEGMENTER
+from data_prep.silhouettes import GAIT_VERSION
 from jobs.console import note
 from jobs.model_source import FoundModel
 from jobs.recipe import Recipe
@@ -103,6 +105,8 @@ def plan_training(
     training, validation = training_and_validation(dataset, reader, recipe.train)
     if not any(dataset.has(i, "silhouettes") for i in training):
         recipe = _without_gait(recipe)
+    elif parent and recipe.flattened().get("model.gait_weight") == 0:
+        note("The parent gives gait no weight. To use these masks, set model.gait_weight=0.7.")
     angles: tuple[float, ...] = ()
     if recipe.model.learns_views:
         angles = distinct_angles(dataset.labels[i] for i in training)
@@ -125,6 +129,7 @@ def plan_training(
         divisions=divisions or {},
         parent=parent.address if parent else None,
         training_data=list(uses),
+        gait_version=GAIT_VERSION if any(dataset.entry(i)["origin"] for i in training) else 1,
         segmenter=_segmenter(recipe, dataset, training),
     )
     if not (ancestor := parent.model if parent else lender):
@@ -136,7 +141,7 @@ def plan_training(
     weights = ancestor.network.state_dict()
     return TrainingPlan(
         recipe,
-        _descended(description, ancestor.description),
+        _descended(description, ancestor.description, parent.card if parent else None),
         dataset,
         training,
         validation,
@@ -145,17 +150,15 @@ def plan_training(
     )
 
 
-def _descended(own: Description, ancestor: Description) -> Description:
+def _descended(own: Description, ancestor: Description, card: str | None) -> Description:
     """What an ancestor saw, and on what terms, holds for its descendants too."""
     seen = ancestor.seen_footage()
-    inherited = ancestor.training_data or [
-        DataUse(name="", fingerprint=ancestor.dataset_fingerprint)
-    ]
+    stated = [DataUse(**use) for use in json.loads(card)["training_data"]] if card else None
+    inherited = [use.model_copy(update={"is_inherited": True}) for use in stated or ancestor.uses()]
     changes = {
         "borrowed_footage": sorted(seen),
         "borrowed_validation": sorted(seen - ancestor.training_footage()),
-        "training_data": own.training_data
-        + [use for use in inherited if use not in own.training_data],
+        "training_data": own.training_data + inherited,
     }
     return own.model_copy(update=changes)
 

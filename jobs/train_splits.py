@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cluster.session import ray_session
 from cluster.workers import Device
-from jobs.console import note
+from jobs.console import note, without_repeats
 from jobs.divisions import Data, choose_divisions, divided
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
@@ -28,6 +28,7 @@ class SplitsResult:
     mlflow_ui: str
 
 
+@without_repeats()
 def train_splits(
     recipe: str | Path,
     data: Data,

@@ -11,7 +11,7 @@ from cluster.session import ray_session
 from cluster.workers import Device, cluster_nodes, plan_trials, running_cpus, running_gpus
 from data_prep.dataset import Dataset
 from data_prep.errors import Diverged, InputError
-from jobs.console import note, progress
+from jobs.console import note, progress, without_repeats
 from jobs.divisions import Data, Split, choose_divisions
 from jobs.evaluate import examine
 from jobs.train_setup import Setup
@@ -40,6 +40,7 @@ class TuneResult:
     variants: list[reports.VariantRow] = field(default_factory=list)
 
 
+@without_repeats()
 def tune(
     study: str | Path,
     data: Data,
@@ -82,18 +83,18 @@ def tune(
 def _proposals(
     design: Study, setup: Setup, split: Split, seeds: int, refit: bool
 ) -> tuple[Search | Grid, list[int | None]]:
-    divisions = choose_divisions(setup.datasets[0], setup.protocol, split)
-    splits = [each.split for each in (divisions if split == "all" else divisions[:1])]
     if design.variants:
         if refit or setup.register:
             raise InputError(
                 "A grid reports test scores, so nothing may be chosen from it. Leave out --refit "
                 "and --register."
             )
+        divisions = choose_divisions(setup.datasets[0], setup.protocol, split)
+        splits = [each.split for each in (divisions if split == "all" else divisions[:1])]
         return Grid(design, setup, splits, seeds), splits
-    if seeds > 1 or len(splits) > 1:
+    if seeds > 1 or split == "all":
         raise InputError("--seeds and --split all are for grids. Leave them out of a search.")
-    return Search(design, setup, splits[0]), splits
+    return Search(design, setup, split), [split]
 
 
 def _run_trials(
@@ -109,7 +110,7 @@ def _run_trials(
     note(
         f"Study {study.folder.name}: {at_once} at a time, each on {group}. That --name resumes it."
     )
-    test = partial(_test_scores, setup.datasets[0], ledger.identity["--protocol"])
+    test = partial(_test_scores, setup.datasets[0], ledger.identity["--protocol"][0])
     with progress("Trials", max(budget.trials, len(ledger.trials))) as bar:
         bar.advance(len(ledger.ended()))
         director = Director(study, proposals, budget, group, bar)

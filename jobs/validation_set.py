@@ -1,5 +1,6 @@
 """The people on whom finished models are compared and calibrated. They are never test people."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +29,8 @@ class NoValidationSet(InputError):
 def data_for(found: FoundModel, data: Data) -> Tracklets:
     """The datasets named, or else those that the model's run trained on, divided as it did."""
     if not data and found.run:
-        data = found.run.tags()["dataset.path"].split(" + ")
+        tags = found.run.tags()
+        data = json.loads(tags.get("dataset.locations", "[]")) or tags["dataset.path"]
     try:
         datasets = open_datasets(data)
     except InputError as error:

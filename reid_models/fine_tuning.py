@@ -6,15 +6,24 @@ from fnmatch import fnmatchcase
 from torch import Tensor, nn
 
 from data_prep.errors import InputError, suggest
+from reid_models.models.whitening import Whitening
 
 
 def inherit(network: nn.Module, parent: Mapping[str, Tensor], same_views: bool) -> None:
     """Loads every weight but the classifiers, whose classes were the parent's people or views."""
 
+    state = network.state_dict()
+
     def is_kept(name: str) -> bool:
+        if name.startswith("whitenings."):  # fitted anew unless frozen, so any size will do
+            return all(
+                parent[n].shape == state[n].shape
+                for n in state
+                if n.startswith("whitenings.") and n in parent
+            )
         return "classifier" not in name or (same_views and name.startswith("view_estimator."))
 
-    own = {name: value for name, value in network.state_dict().items() if is_kept(name)}
+    own = {name: value for name, value in state.items() if is_kept(name)}
     for name, value in own.items():
         if name not in parent or parent[name].shape != value.shape:
             raise InputError(
@@ -36,6 +45,8 @@ def freeze(network: nn.Module, patterns: Sequence[str]) -> None:
         for inner in (inner for layer in found for inner in layer.requires_grad_(False).modules()):
             if getattr(inner, "track_running_stats", False):
                 inner.register_forward_pre_hook(_use_stored_statistics)
+            elif isinstance(inner, Whitening):
+                inner.is_frozen = True
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise InputError("train.freeze leaves nothing to train. Name fewer layers.")
 

@@ -26,6 +26,7 @@ class DataUse(BaseModel):
     name: str
     fingerprint: str
     terms: str | None = None
+    is_inherited: bool = False
 
 
 class Description(BaseModel):
@@ -44,11 +45,15 @@ class Description(BaseModel):
     training_data: list[DataUse] = []
     segmenter: str | None = None  # for tracklets that come without masks
     divisions: dict[str, Division] = {}  # how it trained on each dataset, by fingerprint
+    gait_version: int = 1  # of the GEIs and qualities that it learned from
     step: int = 0
 
     @property
     def reader(self) -> ClipReader:
         return ClipReader(self.model.inputs, self.data)
+
+    def uses(self) -> list[DataUse]:
+        return self.training_data or [DataUse(name="", fingerprint=self.dataset_fingerprint)]
 
     def seen_footage(self) -> set[str]:
         return self.training_footage().union(self.validation_footage(), self.borrowed_footage)

@@ -3,7 +3,7 @@
 import base64
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,12 +56,13 @@ class ServedModel:
 
     def footage(self, name: str, frames: Files, masks: Files) -> LoadedFootage:
         """Segments the frames if they come without masks and the model reads any."""
-        footage = load_footage(name, frames, masks, {})
+        load = partial(load_footage, name, keypoints={}, version=self.description.gait_version)
+        footage = load(frames, masks)
         for column, number, reason in footage.unreadable:
             raise InputError(f"In {name}, {column}[{number}] is unreadable: {reason}.")
         if frames and not masks and self.description.segmenter:
             made = masks_for(frames.values(), self._segment)
-            footage = load_footage(name, frames, dict(zip(frames, made, strict=True)), {})
+            footage = load(frames, dict(zip(frames, made, strict=True)))
         for column in self.description.model.inputs.required_columns:
             if not len(footage.positions(column)):
                 needed = "frames" if column == "frames" else "masks that show a body"

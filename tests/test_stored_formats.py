@@ -9,12 +9,16 @@ import pytest
 
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
+from data_prep.footage import load_footage
+from data_prep.images import encode_mask
 from jobs.embed import embed
 from jobs.evaluate import evaluate
 from jobs.inspect import inspect
 from jobs.score import score
 from jobs.selection import seen_test_people
 from reid_models.saved_model import Description
+from reid_models.serving import ServedModel
+from tests.trees import walk
 
 FIRST = Path(__file__).parent / "stored/version-1"
 ITS_MAP = 0.311111  # as that release scored them
@@ -52,3 +56,15 @@ def test_the_dataset_can_be_appended_to(source, tmp_path, prepare):
     assert all(new.footage(i).take(wanted) == old.footage(i).take(wanted) for i in range(10))
     with pytest.raises(InputError, match="not known to be the same"):
         prepare(source, tmp_path / "data", append=True)
+
+
+def test_a_model_is_served_with_the_gait_inputs_that_it_learned_from():
+    masks = {n: encode_mask(mask[:, 20:]) for n, (_, mask) in enumerate(walk(0, 90, 30))}
+    then = ServedModel.load(FIRST / "model").footage("", {}, masks).columns
+    now = load_footage("", {}, masks, {}).columns
+    mean = np.mean([np.frombuffer(each, np.uint8) for each in then["silhouettes"]], axis=0)
+    assert np.abs(np.frombuffer(then["gei"][0], np.uint8) - mean).max() <= 0.5
+    assert then["gei"] != now["gei"]
+    stored = Dataset(FIRST / "dataset").footage(0).take({"masks": [0, 1], "quality": [0, 1]})
+    served = ServedModel.load(FIRST / "model").footage("", {}, dict(enumerate(stored["masks"])))
+    assert served.columns["quality"] == pytest.approx(stored["quality"])

@@ -21,6 +21,7 @@ class Best:
     params: dict[str, Any]
     score: float  # on validation
     recipe: str  # a file that `train` takes
+    init: str | None  # the --init that goes with it
     model: str  # usable as MODEL: the trial's, or the refitted one
 
 
@@ -28,7 +29,9 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
     """Does nothing twice, however often the study is run again."""
     setup, models, score = study.setup, study.ledger.models, trial.score or 0.0
     recipe = setup.recipe.changed(trial.params)
-    path = study.keep(RECIPE, recipe.as_yaml().encode())
+    init = setup.parent.address if setup.parent else None
+    how = f"# Tuned for: --init {init!r}\n" if init else ""
+    path = study.keep(RECIPE, f"{how}{recipe.as_yaml()}".encode())
     study.run.log_metrics([(len(study.ledger.trials), {"best_score": score})])
 
     unregistered = f"trial {trial.number}" + " refitted" * refit
@@ -48,4 +51,4 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
             write_card(folder, search.base.dataset)
         models[wanted] = Registry(study.tracker).log(run, folder, setup.register)
     study.save()
-    return Best(trial.number, trial.params, score, str(path), models[wanted])
+    return Best(trial.number, trial.params, score, str(path), init, models[wanted])

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from data_prep.errors import InputError
 from data_prep.storage import written_whole
 from jobs.console import note
-from jobs.divisions import choose_divisions
+from jobs.divisions import training_data
 from jobs.tracking import Run, Tracker
 from jobs.train_setup import Setup
 from jobs.tuning.ledger import Ledger, Trial
@@ -68,6 +68,8 @@ def open_study(
             ended = {trial.run_id: trial for trial in ledger.ended()}
             for child in left_open:
                 end_run(child, ended.get(child.id))
+            for trial in ledger.in_state("failed") if design.variants else ():
+                trial.state = "running"  # a table needs every cell
         else:
             run = tracker.begin(name, setup.recipe, setup.datasets[0], {"study": name})
         with run:
@@ -84,10 +86,11 @@ def end_run(run: Run, trial: Trial | None) -> None:
 
 
 def _identity(design: Study, setup: Setup, splits: list[int | None]) -> dict[str, Any]:
+    _, divisions = training_data(setup.datasets, setup.protocol, splits[0])
     return setup.recipe.flattened() | {
         "study": design.model_dump(mode="json", include={"vary", "variants", "objective"}),
         "--data": [dataset.fingerprint for dataset in setup.datasets],
-        "--protocol": choose_divisions(setup.datasets[0], setup.protocol, None)[0].protocol,
+        "--protocol": [division.protocol for division in divisions.values()],
         "--split": splits,
         "--init": setup.parent.weights_sha256 if setup.parent else None,
     }

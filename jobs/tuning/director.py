@@ -62,13 +62,13 @@ class Director:
             self._save()
 
     def end(self, trial: Trial, failure: str = "", test: Scores | None = None) -> None:
-        monitor = self.monitors.pop(trial.number)
-        trial.reason, trial.test = failure, test
-        trial.state = "pruned" if trial.steps < trial.planned_steps else "finished"
-        if failure:
-            trial.state = "failed"
-        if trial is self.study.ledger.best() and not test:
+        monitor, best = self.monitors[trial.number], self.study.ledger.best()
+        is_whole = not failure and trial.steps == trial.planned_steps
+        # Before the ledger names it, so that an interruption leaves no best trial without a model.
+        if is_whole and not test and (not best or trial.standing >= best.standing):
             monitor.best.folder.rename(self.study.trial_folder(trial) / "model")
+        trial.reason, trial.test = failure, test
+        trial.state = "finished" if is_whole else "failed" if failure else "pruned"
         self._save()
         self._remove_old_checkpoints()
 
@@ -77,15 +77,17 @@ class Director:
         figures |= {"score": trial.score} if trial.score is not None else {}
         monitor.run.log_metrics([(trial.steps, figures)])
         end_run(monitor.run, trial)
+        del self.monitors[trial.number]
         note(_outcome(trial, self.study.design.objective))
         self.bar.advance(1)
 
     def close(self) -> None:
         """Ends the runs of trials that will start again when the study does."""
         self._save()
-        for monitor in self.monitors.values():
+        ended = {trial.number: trial for trial in self.study.ledger.ended()}
+        for number, monitor in self.monitors.items():
             monitor.flush()
-            end_run(monitor.run, None)
+            end_run(monitor.run, ended.get(number))
         self._remove_old_checkpoints()
 
     def _begin(self, trial: Trial, plan: TrainingPlan) -> None:

@@ -30,6 +30,11 @@ class Trial(BaseModel):
     mAP_by_person: dict[str, float] = {}  # on validation, of that checkpoint
     test: Scores | None = None  # in a grid only
 
+    @property
+    def standing(self) -> tuple[float, int]:
+        """Of equals the earlier is better, so that the untuned recipe wins a tie."""
+        return self.score or 0.0, -self.number
+
 
 class Refusal(BaseModel):
     params: dict[str, Any]
@@ -72,6 +77,5 @@ class Ledger(BaseModel):
         return [trial for trial in self.trials if trial.state != "running"]
 
     def best(self) -> Trial | None:
-        """Of equals, the earliest, so that the untuned recipe wins a tie."""
         scored = [trial for trial in self.in_state("finished") if trial.score is not None]
-        return max(scored, key=lambda trial: (trial.score, -trial.number), default=None)
+        return max(scored, key=lambda trial: trial.standing, default=None)

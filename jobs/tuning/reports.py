@@ -24,7 +24,7 @@ FEW_TRIALS = 20
 @dataclass(frozen=True)
 class VariantRow:
     variant: str
-    seeds: int
+    seeds: int  # that finished
     means: dict[str, float]
     deviations: dict[str, float]  # over seeds; empty with one
     lead: Lead | None  # in mAP over the first variant
@@ -75,7 +75,10 @@ def variant_rows(study: Study, ledger: Ledger) -> list[VariantRow]:
         name: _mean_of(s.mAP_by_person for run in each for s in run) for name, each in runs.items()
     }
     first = next(iter(study.variants))
-    for name, seeds in runs.items():
+    for name in study.variants:
+        if not (seeds := runs.get(name)):
+            rows.append(VariantRow(name, 0, {}, {}, None))
+            continue
         values = {metric: _by_seed(seeds, metric) for metric in COLUMNS}
         rows.append(
             VariantRow(
@@ -93,6 +96,8 @@ def variant_rows(study: Study, ledger: Ledger) -> list[VariantRow]:
 
 def grid_table(rows: Sequence[VariantRow]) -> tuple[list[str], list[list[str]]]:
     def cell(row: VariantRow, metric: str) -> str:
+        if not row.seeds:
+            return "none"
         spread = f" ± {100 * row.deviations[metric]:.1f}" if row.deviations else ""
         return f"{100 * row.means[metric]:.1f}{spread}"
 

@@ -7,11 +7,12 @@ from pydantic import Field, ValidationError, model_validator
 
 from data_prep.errors import InputError, suggest
 from jobs import recipe as recipes
-from jobs.recipe import Recipe, Settings, parse_yaml
+from jobs.recipe import Recipe, Settings, dotted, parse_yaml
 from reid_models.config import Config
 
 BUILT_IN = {p.stem: p for p in sorted(Path(__file__).parents[1].glob("studies/*.yaml"))}
 MOST_TRIALS = 10_000
+LENGTHS = {"train.steps", "train.epochs"}  # setting one unsets the other
 NOT_IN_VALIDATION = ("test.", "train.validation", "train.fold")
 
 
@@ -54,10 +55,16 @@ class Study(Config):
         return self
 
     def without(self, fixed: set[str]) -> "Study":
-        """A key that the command line sets is not searched."""
-        if self.vary and not (vary := {k: v for k, v in self.vary.items() if k not in fixed}):
+        """A key that the command line sets is not searched, and no variant may set it."""
+        fixed = fixed | LENGTHS if fixed & LENGTHS else fixed
+        for name, changes in self.variants.items():
+            for key in sorted(dotted(changes).keys() & {*fixed, "seed"}):
+                remedy = "Use --seeds." if key == "seed" else "Leave it out of the command line."
+                raise InputError(f"The variant '{name}' sets {key}, and so do all trials. {remedy}")
+        vary = {key: dimension for key, dimension in self.vary.items() if key not in fixed}
+        if self.vary and not vary:
             raise InputError("The command line fixes every key that the study varies. Free one.")
-        return self.model_copy(update={"vary": vary}) if self.vary else self
+        return self.model_copy(update={"vary": vary})
 
     def check_search(self, base: Recipe) -> None:
         """Refuses a key that is mistaken or could never take effect."""
@@ -67,7 +74,8 @@ class Study(Config):
             )
         settled = base.flattened().keys() - self.vary.keys()
         for key, dimension in self.vary.items():
-            if key.startswith(NOT_IN_VALIDATION):
+            reached = (k for value in dimension.choices or [0] for k in dotted({key: value}))
+            if any(each.startswith(NOT_IN_VALIDATION) for each in reached):
                 raise InputError(
                     f"Varying {key} would change the measure and not the model. Remove it from "
                     "the study."

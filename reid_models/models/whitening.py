@@ -11,6 +11,7 @@ class Whitening(nn.Module):
     centre: Tensor  # (D,)
     directions: Tensor  # (rank, D), orthonormal
     damping: Tensor  # (rank,)
+    is_frozen = False
 
     def __init__(self, width: int, rank: int) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class Whitening(nn.Module):
     @torch.no_grad()
     def fit(self, features: Tensor, people: Tensor) -> None:
         """Shrinks the `rank` strongest within-person directions to the strength of the next."""
-        if len(features) < 2 or not len(self.damping):
+        if self.is_frozen or len(features) < 2 or not len(self.damping):
             return
         features = features.double()
         membership = F.one_hot(people.unique(return_inverse=True)[1]).double()

@@ -20,6 +20,7 @@ from jobs.train_setup import Setup
 from reid_models.thresholds import thresholds
 from tests.reid_models.cases import CPU
 from tests.support import tiny, trained_without_ray, write_dataset
+from tests.trees import write
 
 ONCE = "train.checkpoint_every=1000"
 
@@ -180,3 +181,28 @@ def test_fine_tuning_that_cannot_work(recipe, setting, message, dataset, tmp_pat
     parent_in(tmp_path, "gaitset", dataset)
     with pytest.raises(InputError, match=message):
         fine_tuning(recipe, dataset, tmp_path, setting).initial_model()
+
+
+def test_terms_stay_with_the_data_that_they_were_stated_for(storage, strangers):
+    parent = register(
+        load_model("models:/reid/2", storage).run.id, "p", terms="Research", storage=storage
+    )
+    child = trained_without_ray("gaitset", strangers.path, storage, ONCE, init=parent.model)
+    card = register(child, "c", terms="Any use", storage=storage).card
+    assert [use["terms"] for use in card["training_data"]] == ["Any use", "Research"]
+    assert card["parent"] == "models:/p/1"
+
+
+def test_a_recipe_file_has_the_last_word_over_the_parent(dataset, strangers, tmp_path):
+    parent = parent_in(tmp_path, "fusion", dataset).network.state_dict()
+    own = write(
+        tmp_path / "own.yaml", "extends: fusion\ndata.silhouettes: 5\nmodel.whitening_rank: 3"
+    )
+    plan = fine_tuning(own, strangers, tmp_path)
+    assert (plan.recipe.data.silhouettes, plan.recipe.data.size) == (5, (64, 32))
+    assert len(plan.initial_model().whitenings["triplet"].damping) == 3
+    *_, last = training_events(
+        fine_tuning("fusion", strangers, tmp_path, "train.freeze=[whitenings]"), CPU
+    )
+    child = last.model.network.state_dict()
+    assert all(torch.equal(child[name], parent[name]) for name in child if "whitenings" in name)

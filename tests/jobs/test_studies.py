@@ -112,6 +112,9 @@ def test_screening_cannot_change_who_is_validated(dataset, tmp_path):
         (SEARCH, {"seeds": 2}, "are for grids"),
         ("recipe: gaitset\nvariants: {a: , b: {loss.margin: -1}}", {}, "variant 'b' cannot"),
         ("recipe: gaitset\nvariants: {a: }", {"register": "x"}, "nothing may be chosen"),
+        (SEARCH + "  train: {choices: [{fold: 1}]}", {}, "change the measure"),
+        ("recipe: gaitset\nvariants: {a: {seed: 1}}", {}, "Use --seeds"),
+        ("recipe: gaitset\nvariants: {a: {train: {epochs: 1}}}", {}, "out of the command line"),
         ("extends: mie-smal", {}, "Did you mean 'mie-small'"),
         ("", {}, "is not a study"),
     ],
@@ -163,7 +166,9 @@ def test_a_lead_is_the_paired_t_interval():
 
 
 def test_a_grid_averages_splits_and_then_seeds(dataset, tmp_path):
-    study = load_study(write(tmp_path / "s", "recipe: gaitset\nvariants: {a: , =b: {seed: 9}}"))
+    study = load_study(
+        write(tmp_path / "s", "recipe: gaitset\nvariants: {a: , =b: {loss.margin: 1}}")
+    )
     assert [(c.seed, c.variant) for c in Grid(study, setup_for(dataset), [None], 2).cells] == [
         (0, "a"), (0, "=b"), (1, "a"), (1, "=b"),
     ]  # fmt: skip

@@ -131,7 +131,8 @@ def test_a_grid_on_two_workers_outlives_a_killed_one(dataset, tmp_path):
     ).kill()  # as for lack of memory
     result = json.loads(command.communicate(timeout=300)[0])
     assert (result["states"], result["best"]) == ({"finished": 1, "pruned": 0, "failed": 1}, None)
-    (row,) = result["variants"]
+    lost, row = result["variants"]
+    assert (lost["seeds"], "lack of memory" in trials_in(tmp_path)[0]["reason"]) == (0, True)
     assert trials_in(tmp_path)[1]["test"]["queries"] == len(Dataset(dataset.path).in_splits("test"))
     assert (
         f"| Short | 1 | {100 * row['means']['mAP']:.1f} |"

@@ -114,6 +114,9 @@ def test_served_over_http(name, storage, rows):
         for count in (1, 5):
             answer = ask({"dataframe_records": rows[:count]}).json()["predictions"]
             np.testing.assert_allclose(answer, expected(storage, name)[:count], atol=1e-4)
+        if name == "appearance":
+            mixed = ask({"dataframe_records": [rows[0], rows[1] | {"masks": []}]}).json()
+            np.testing.assert_allclose(mixed["predictions"], expected(storage, name)[:2], atol=1e-4)
         for request, cause in [
             ([{"frames": frames, "masks": masks[:3]}], "8 frames and 3 masks"),
             ([{"frames": ["abc"], "masks": masks[:1]}], "not base64"),
