@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from data_prep import schema
 from data_prep.dataset import Dataset, Entry
@@ -22,10 +21,9 @@ from data_prep.layouts.source import Source
 from data_prep.planning import ShardPlan, plan_shards
 from data_prep.schema import Manifest
 from data_prep.shards import HASHED_COLUMNS, Receipt
-from data_prep.storage import SCRATCH_SUFFIX, Location, file_names, written_whole
+from data_prep.storage import LOCK, SCRATCH_SUFFIX, Location, file_names, locked, written_whole
 
 MAX_UNREADABLE_SHARE = 0.05
-LOCK = ".lock"
 
 
 class Draft:
@@ -52,13 +50,10 @@ class Draft:
         is_new = not self.folder.exists()
         with ExitStack() as stack:
             if isinstance(self.folder, Path):
-                self.folder.mkdir(parents=True, exist_ok=True)
                 stack.callback(self._remove_if_empty, self.folder, is_new)
-                try:
-                    stack.enter_context(FileLock(self.folder / LOCK, timeout=0))
-                except Timeout:
-                    raise InputError(f"Another command is preparing {self.folder}.") from None
-                stack.callback((self.folder / LOCK).unlink, missing_ok=True)
+                stack.enter_context(
+                    locked(self.folder, f"Another command is preparing {self.folder}.")
+                )
             self._check_unchanged()
             (self.folder / schema.UNFINISHED).write_bytes(b"")
             try:

@@ -8,7 +8,11 @@ class InputError(Exception):
     """Bad input. The message names the file or key, and the remedy."""
 
 
-class Diverged(Exception):
+class RunFailed(Exception):
+    """A run that began well and could not be finished."""
+
+
+class Diverged(RunFailed):
     """Training stopped because the loss or the weights were no longer finite."""
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Location: TypeAlias = "Path | UPath"
 
 S3 = "s3://"
-SCRATCH_SUFFIX = ".partial"
+SCRATCH_SUFFIX, LOCK = ".partial", ".lock"
 
 
 def local_path(location: str | Path) -> Path:
@@ -126,6 +126,23 @@ def output_file(location: str | Path, overwrite: bool) -> Path:
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
     return path
+
+
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Keeps other commands out of a folder, until the block ends or the process dies."""
+    from filelock import FileLock, Timeout  # a served model does not have it
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise InputError(refusal) from None
+    with lock:
+        try:
+            yield
+        finally:
+            (folder / LOCK).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from cluster.errors import ClusterError
-from data_prep.errors import Diverged, InputError
+from data_prep.errors import InputError, RunFailed
 from jobs import display
 from jobs.cli_options import (
     AllClips,
@@ -127,7 +127,7 @@ def train(
     protocol: Protocol = None,
     split: Split = None,
     init: Init = None,
-    name: Annotated[str | None, Option(help="The run's name.  [default: a new one]")] = None,
+    name: Annotated[str | None, Option(help="The same name resumes.  [default: a new one]")] = None,
     workers: Annotated[
         int | None, Option(min=1, help="How many.  [default: one for each GPU, or one on CPU]")
     ] = None,
@@ -323,9 +323,9 @@ def _run(job: str, show: Callable[[Any], None], /, as_json: bool, **arguments: A
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
             result = getattr(import_module(f"jobs.{job}"), job)(**arguments)
-    except (InputError, ClusterError, OSError, Diverged) as error:
+    except (InputError, ClusterError, OSError, RunFailed) as error:
         note(f"Error: {error}")
-        raise typer.Exit(1 if isinstance(error, Diverged) else 2) from None
+        raise typer.Exit(1 if isinstance(error, RunFailed) else 2) from None
     except KeyboardInterrupt:
         note("Interrupted.")
         raise typer.Exit(130) from None

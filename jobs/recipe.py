@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from data_prep.errors import InputError, suggest
 from reid_models.augment import AugmentConfig
@@ -35,6 +43,7 @@ class TrainConfig(Config):
     folds: Several = 5  # without a `val` split, one of this many parts of the people is held out
     fold: NonNegativeInt = 0
     checkpoint_every: PositiveInt | None = None  # steps; by default a tenth of the run
+    checkpoint_minutes: PositiveFloat = 10  # the longest time between two
     precision: Precision = "auto"
     cuda_graph: bool = True  # with one GPU worker
     freeze: tuple[str, ...] = ()  # layers, by name or pattern

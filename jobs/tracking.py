@@ -150,6 +150,9 @@ class Run:
         except (MlflowException, OSError) as error:
             note(f"MLflow did not take {path} ({type(error).__name__}).")
 
+    def last_step(self, metric: str) -> int:
+        return max((m.step for m in self.client.get_metric_history(self.id, metric)), default=0)
+
     def tags(self) -> dict[str, str]:
         return dict(self.client.get_run(self.id).data.tags)
 

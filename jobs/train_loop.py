@@ -4,14 +4,13 @@ import math
 import time
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from data_prep.errors import Diverged
+from jobs.checkpoint import Checkpoint, Progress, Report, Restart, Saved
 from jobs.selection import as_test
 from jobs.train_plan import TrainingPlan
 from reid_models.calibration import fit_whitenings
@@ -28,74 +27,77 @@ from reid_models.scores import Scores, scores_of
 STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
 
 
-@dataclass(frozen=True)
-class Report:
-    """The steps since the last report, as means over those steps and over all workers."""
-
-    step: int  # the last of them, from 1
-    steps: int
-    losses: dict[str, float]
-    rate: float
-    seconds: float
-    waited: float  # seconds, for data
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    model: SavedModel  # the live network: save it before asking for the next event
-    validation: Scores | None
-    is_best: bool
-
-
-@dataclass(frozen=True)
-class Saved:
-    """A checkpoint that is safely on disk."""
-
-    step: int
-    folder: Path
-    validation: Scores | None
-    is_best: bool
-
-
 def training_events(
-    plan: TrainingPlan, device: torch.device
+    plan: TrainingPlan, device: torch.device, restart: Restart | None = None
 ) -> Generator[Report | Checkpoint, None, None]:
     """Trains. Every worker yields the same kinds of event at the same steps."""
     recipe, network, batches = plan.recipe, plan.initial_model(), plan.batches()
-    trainer = plan.trainer(network, device)
+    trainer, done, best = plan.trainer(network, device), 0, None
+    if restart:
+        network.load_state_dict(restart.weights)
+        trainer.restore(restart.optimizer)
+        done, best = restart.progress.latest.step, restart.progress.best
     for_whitening = plan.batches(recipe.model.inputs) if hasattr(network, "whitenings") else None
-    best, window, waited = -math.inf, [], 0.0
-    with closing(_own_slices(batches, plan.steps, device)) as stream:
-        started = time.perf_counter()
-        for step in range(1, plan.steps + 1):
+    window, reports, waited = [], [], 0.0
+    with closing(_own_slices(batches, range(done, plan.steps), device)) as stream:
+        started = saved_at = time.perf_counter()
+        for step in range(done + 1, plan.steps + 1):
             asked = time.perf_counter()
             batch = next(stream)
             waited += time.perf_counter() - asked
             rate = recipe.optimizer.rate(step - 1, plan.steps, plan.steps_per_epoch)
             window.append(trainer.step(batch, rate))
 
-            is_checkpoint = step % plan.checkpoint_every == 0 or step == plan.steps
-            if is_checkpoint or step % STEPS_PER_REPORT[device.type] == 0:
-                losses = _mean_losses(window, step)
-                yield Report(step, len(window), losses, rate, time.perf_counter() - started, waited)
-                if is_checkpoint:
-                    _check_weights(network, step)
-                    if for_whitening:
-                        sample = _own_slices(for_whitening, recipe.train.whitening_batches, device)
-                        fit_whitenings(network, sample, recipe.augment, trainer.autocast)
-                    scores = _validate(plan, network, device) if plan.validation else None
-                    score = (
-                        scores.mAP if scores else 0.0
-                    )  # without validation, the latest is the best
-                    model = SavedModel(plan.description.model_copy(update={"step": step}), network)
-                    yield Checkpoint(model, scores, is_best=score >= best)
-                    best = max(best, score)
-                window, waited, started = [], 0.0, time.perf_counter()
+            is_scheduled = step % plan.checkpoint_every == 0 or step == plan.steps
+            if not is_scheduled and step % STEPS_PER_REPORT[device.type]:
+                continue
+            losses = _mean_losses(window, step)
+            reports.append(
+                Report(step, len(window), losses, rate, time.perf_counter() - started, waited)
+            )
+            yield reports[-1]
+            if is_scheduled or _is_overdue(saved_at, recipe.train.checkpoint_minutes, device):
+                _check_weights(network, step)
+                if for_whitening:
+                    sample = _own_slices(
+                        for_whitening, range(recipe.train.whitening_batches), device
+                    )
+                    fit_whitenings(network, sample, recipe.augment, trainer.autocast)
+                # One that the clock asked for is never the model, or speed would change the result.
+                saved = (
+                    _judged(plan, network, device, step, best)
+                    if is_scheduled
+                    else Saved(step, None, False)
+                )
+                best = saved if saved.is_best else best
+                model = SavedModel(plan.description.model_copy(update={"step": step}), network)
+                yield Checkpoint(
+                    model,
+                    trainer.optimizer_state(),
+                    Progress(latest=saved, best=best, reports=reports),
+                )
+                reports, saved_at = [], time.perf_counter()
+            window, waited, started = [], 0.0, time.perf_counter()
 
 
-def _own_slices(batches: TrainingBatches, steps: int, device: torch.device) -> Batches:
+def _own_slices(batches: TrainingBatches, steps: range, device: torch.device) -> Batches:
     read = partial(batches.read, rank=worker_rank(), workers=worker_count())
-    return prefetch(read, range(steps), device)
+    return prefetch(read, steps, device)
+
+
+def _is_overdue(saved_at: float, minutes: float, device: torch.device) -> bool:
+    """For all workers alike, if it is for any."""
+    is_late = time.perf_counter() - saved_at > 60 * minutes
+    return bool(total(torch.tensor(float(is_late), device=device)))
+
+
+def _judged(
+    plan: TrainingPlan, network: nn.Module, device: torch.device, step: int, best: Saved | None
+) -> Saved:
+    """Without validation, the latest is the best."""
+    scores = _validate(plan, network, device) if plan.validation else None
+    is_worse = scores and best and best.validation and scores.mAP < best.validation.mAP
+    return Saved(step, scores, is_best=not is_worse)
 
 
 def _mean_losses(window: list[dict[str, torch.Tensor]], last_step: int) -> dict[str, float]:

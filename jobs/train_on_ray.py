@@ -13,11 +13,15 @@ from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 
 from cluster.workers import Workers
-from data_prep.errors import Diverged, InputError
-from jobs.train_loop import Report, Saved, training_events
+from data_prep.errors import Diverged, InputError, first_line
+from jobs.checkpoint import Report, Restart, Saved
+from jobs.run_folder import CHECKPOINTS
+from jobs.train_loop import training_events
 from jobs.train_plan import TrainingPlan
 
-CHECKPOINTS = "checkpoints"
+
+class WorkerFailed(Exception):
+    """A failure that is not the input's, and that another attempt may not meet."""
 
 
 def train_on_ray(
@@ -26,8 +30,9 @@ def train_on_ray(
     folder: Path,
     listen: Callable[[Report | Saved], None],
     should_stop: Callable[[int], bool] = lambda step: False,
+    resumable: bool = True,
 ) -> None:
-    """Keeps the best and the latest checkpoint under `folder`.
+    """Keeps the best and the latest checkpoint under `folder`, and goes on from any that is there.
 
     After each checkpoint, every worker calls `should_stop`, which must answer them all alike.
     """
@@ -38,7 +43,7 @@ def train_on_ray(
         train_loop_config={
             "plan": ray.put(plan),
             "events": events,
-            "folder": folder / CHECKPOINTS,
+            "resumable": resumable,
             "should_stop": should_stop,
         },
         scaling_config=ray.train.ScalingConfig(
@@ -77,31 +82,39 @@ class _Interruptible(TorchTrainer):
 
 
 def _work(config: dict[str, Any]) -> None:
-    context = ray.train.get_context()
-    is_first = context.get_world_rank() == 0
+    is_first = ray.train.get_context().get_world_rank() == 0
     torch.set_num_threads(int(ray.get_runtime_context().get_assigned_resources()["CPU"]))
-    for event in training_events(ray.get(config["plan"]), get_device()):
+
+    def tell(*events: Report | Saved | None) -> None:
+        for event in filter(None, events if is_first else ()):
+            config["events"].put(event)
+
+    restart = None
+    if latest := ray.train.get_checkpoint():
+        with latest.as_directory() as folder:
+            restart = Restart.read(Path(folder))
+        tell(*restart.progress.reports, restart.progress.best, restart.progress.latest)
+    for event in training_events(ray.get(config["plan"]), get_device(), restart):
         if isinstance(event, Report):
-            if is_first:
-                config["events"].put(event)
+            tell(event)
             continue
-        step = event.model.description.step
-        name, metrics = f"step-{step:06d}", {"preference": step if event.is_best else -1}
+        saved = event.progress.latest
         with tempfile.TemporaryDirectory() as scratch:
             if is_first:
-                event.model.save(Path(scratch))
-            ray.train.report(metrics, ray.train.Checkpoint(scratch) if is_first else None, name)
-        if is_first:
-            config["events"].put(
-                Saved(step, config["folder"] / name, event.validation, event.is_best)
-            )
-        if config["should_stop"](step):
+                event.save(Path(scratch), config["resumable"])
+            files = ray.train.Checkpoint(scratch) if is_first else None
+            ray.train.report({"preference": saved.step if saved.is_best else -1}, files, saved.name)
+        tell(saved)
+        if config["should_stop"](saved.step):
             return
 
 
 def _cause(error: ray.train.WorkerGroupError) -> Exception:
-    """The failure that the user can act on. The other workers only lost their connection."""
-    for failure in error.worker_failures.values():
+    """The failure that came first. The other workers only lost their connection to it."""
+    failures = sorted(error.worker_failures.values(), key=lambda each: "Connection" in str(each))
+    for failure in failures:
         if isinstance(failure, InputError | Diverged):
             return failure
-    return error
+    reason = first_line(failures[0] if failures else error)
+    was_lost = "health check" in reason
+    return WorkerFailed("A worker was lost, perhaps for lack of memory." if was_lost else reason)

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from cluster.workers import Device
 from data_prep.dataset import Dataset
-from data_prep.errors import InputError
 from data_prep.labels import BENCHMARKS
 from jobs.console import note
 from jobs.divisions import Data, open_datasets, training_data
 from jobs.model_source import FoundModel, load_model
 from jobs.recipe import Recipe, load_recipe
 from jobs.train_plan import TrainingPlan, plan_training, view_lender
-from jobs.workspace import check_name, run_folder, storage_folder
+from jobs.workspace import check_name, storage_folder
 from reid_models.models.backbone import RANDOM
 from reid_models.saved_model import DataUse
 
@@ -48,11 +47,6 @@ class Setup:
         parent = load_model(init, root) if init else None
         settings = load_recipe(recipe, overrides, parent.model.description if parent else None)
         return cls(settings, open_datasets(data), protocol, parent, workers, device, register, root)
-
-    def new_folder(self, name: str) -> Path:
-        if (folder := run_folder(self.storage, name)).exists():
-            raise InputError(f"The run '{name}' exists, in {folder}. Choose another --name.")
-        return folder
 
     def plan(self, recipe: Recipe, split: int | None) -> TrainingPlan:
         if self.workers is not None:

@@ -10,12 +10,14 @@ from jobs.console import note, without_repeats
 from jobs.divisions import Data, choose_divisions, divided
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
+from jobs.run_folder import RunFolder
 from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people
-from jobs.tracking import Tracker
+from jobs.tracking import Run, Tracker
 from jobs.train import TrainResult, run_training
+from jobs.train_plan import TrainingPlan
 from jobs.train_setup import Setup, check_model
-from jobs.workspace import run_name
+from jobs.workspace import RUN_ID_FILE, run_folder, run_name
 from reid_models.scores import Scores
 
 
@@ -43,17 +45,24 @@ def train_splits(
     pictures: bool = True,
     storage: str | Path | None = None,
 ) -> SplitsResult:
-    """The splits are those of the first dataset. Any others join in every training."""
+    """The splits are those of the first dataset. Any others join in every training.
+
+    The same `name` keeps the splits that have finished, and resumes the rest.
+    """
     setup = Setup.of(recipe, data, overrides, protocol, init, workers, device, register, storage)
     name, tested, root = run_name(recipe, name), setup.datasets[0], setup.storage
     divisions = choose_divisions(tested, protocol, "all")
-    folders = [setup.new_folder(f"{name}-split{each.split}") for each in divisions]
+    folders = [RunFolder(run_folder(root, f"{name}-split{each.split}")) for each in divisions]
     plans = [setup.plan(setup.recipe, each.split) for each in divisions]
-    for plan, division in zip(plans, divisions, strict=True):
+    for plan, folder, division in zip(plans, folders, divisions, strict=True):
+        folder.check(plan, may_be_finished=True)
         refuse_seen_people(seen_test_people(divided(tested, division), plan.description))
     check_model(plans[0])
     tracker, runs, evaluations = Tracker(root), [], []
-    with ray_session(), tracker.begin(name, plans[0].recipe, tested) as parent:
+    with (
+        ray_session(),
+        _parent_run(tracker, RunFolder(run_folder(root, f"{name}-splits")), plans[0]) as parent,
+    ):
         for plan, folder, division in zip(plans, folders, divisions, strict=True):
             runs.append(run_training(plan, folder, setup, tracker, parent))
             found = load_model(runs[-1].model, root)
@@ -70,3 +79,11 @@ def train_splits(
         )
         scores = publish(overall, parent, 0, report_path(root, overall), pictures)
     return SplitsResult(parent.id, name, runs, scores, tracker.ui())
+
+
+def _parent_run(tracker: Tracker, folder: RunFolder, plan: TrainingPlan) -> Run:
+    if earlier := folder.read(RUN_ID_FILE):
+        return tracker.reopen(earlier)[0]
+    run = tracker.begin(folder.path.name, plan.recipe, plan.dataset)
+    folder.write(RUN_ID_FILE, run.id)
+    return run

@@ -10,7 +10,7 @@ from pathlib import Path
 from cluster.session import ray_session
 from cluster.workers import Device, cluster_nodes, plan_trials, running_cpus, running_gpus
 from data_prep.dataset import Dataset
-from data_prep.errors import Diverged, InputError
+from data_prep.errors import InputError, RunFailed
 from jobs.console import note, progress, without_repeats
 from jobs.divisions import Data, Split, choose_divisions
 from jobs.evaluate import examine
@@ -138,5 +138,5 @@ def _reported(study: OpenStudy, proposals: Search | Grid) -> TuneResult:
     for file, contents in files.items():
         study.keep(file, contents)
     if not states["finished"]:
-        raise Diverged(f"No trial finished. {ledger.trials[-1].reason} See {report}.")
+        raise RunFailed(f"No trial finished. {ledger.trials[-1].reason} See {report}.")
     return result

@@ -47,6 +47,24 @@ class Trainer:
             group["lr"].fill_(rate * group["lr_scale"])
         return self.update(batch)
 
+    def optimizer_state(self) -> dict[str, Tensor]:
+        state = self.optimizer.state_dict()["state"]
+        return {
+            f"{number}.{name}": each for number in state for name, each in state[number].items()
+        }
+
+    def restore(self, optimizer_state: dict[str, Tensor]) -> None:
+        parameters = [each for group in self.optimizer.param_groups for each in group["params"]]
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in optimizer_state.items():
+            number, _, name = key.partition(".")
+            if value.shape == (parameter := parameters[int(number)]).shape:
+                value = torch.empty_like(parameter).copy_(
+                    value
+                )  # fused steps need its memory layout
+            state.setdefault(int(number), {})[name] = value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+
     def _update(self, batch: Batch) -> dict[str, Tensor]:
         batch = augment(batch.as_floats(), self.augmentation)
         self.optimizer.zero_grad()

@@ -15,12 +15,11 @@ from data_prep.footage import load_footage
 from data_prep.images import encode_frame
 from data_prep.labels import Labels
 from data_prep.layouts import source as listing
-from jobs.train_loop import Report, training_events
 from reid_models.embedder import Embedder
 from reid_models.losses import batch_hard_triplet, pairs
 from reid_models.prefetch import prefetch
 from reid_models.protocols import TestOptions
-from tests.reid_models.cases import CPU, plan_for, trainer_and_batches
+from tests.reid_models.cases import CPU, plan_for
 from tests.support import ROOT, cross_camera, write_dataset
 from tests.trees import write
 
@@ -70,15 +69,6 @@ def test_triplets_with_uneven_positives():
     expected = (np.subtract(farthest_own, nearest_other) + 0.5).clip(0).mean()
     assert loss.item() == pytest.approx(expected)
     assert torch.autograd.grad(loss, places)[0].abs().sum() > 0
-
-
-def test_a_trainer_made_midway_goes_on_with_the_schedule(dataset):
-    plan = plan_for("gaitset", dataset, "optimizer.schedule=cosine", "train.steps=4")
-    unbroken = [event.rate for event in training_events(plan, CPU) if isinstance(event, Report)]
-    trainer, batches = trainer_and_batches(plan)
-    trainer.step(batches.read(2), plan.recipe.optimizer.rate(2, plan.steps, plan.steps_per_epoch))
-    assert float(trainer.optimizer.param_groups[0]["lr"]) == pytest.approx(unbroken[2])
-    assert unbroken[2] == pytest.approx(unbroken[0] / 2)
 
 
 def test_the_next_batch_is_made_while_this_one_is_in_use():

@@ -1,11 +1,11 @@
 """What becomes of a search's best trial: a recipe, and a logged, refitted or registered model."""
 
-import shutil
 from dataclasses import dataclass
 from typing import Any
 
 from jobs.model_card import write_card
 from jobs.registry import Registry
+from jobs.run_folder import RunFolder
 from jobs.tracking import Run
 from jobs.train import run_training
 from jobs.tuning.context import OpenStudy
@@ -38,9 +38,8 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
     wanted = unregistered + f" as {setup.register}" * bool(setup.register)
     refitted = study.folder / f"{study.folder.name}-{trial.number}-refit"
     if refit and unregistered not in models:
-        shutil.rmtree(refitted, ignore_errors=True)  # of an attempt that was cut short
         plan = setup.plan(recipe.changed({"train.validation": "none"}), search.split)
-        trained = run_training(plan, refitted, setup, study.tracker, study.run)
+        trained = run_training(plan, RunFolder(refitted), setup, study.tracker, study.run)
         models |= {unregistered: f"runs:/{trained.run_id}/model", wanted: trained.model}
     elif wanted not in models:
         folder = (refitted if refit else study.trial_folder(trial)) / "model"

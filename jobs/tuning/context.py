@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from data_prep.errors import InputError
-from data_prep.storage import written_whole
+from data_prep.storage import locked, written_whole
 from jobs.console import note
 from jobs.divisions import training_data
 from jobs.tracking import Run, Tracker
@@ -50,12 +47,7 @@ def open_study(
 ) -> Iterator[OpenStudy]:
     """A new study, or the one of that name. Its run ends in the state that the block does."""
     folder = setup.storage / "studies" / name
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"The study '{name}' is running in another command.") from None
-    with lock:
+    with locked(folder, f"The study '{name}' is running in another command."):
         for leftover in folder.glob(".tune-*"):
             shutil.rmtree(leftover)
         ledger = Ledger.open(folder, _identity(design, setup, splits))

@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass, field
 
 from cluster.workers import Workers
+from jobs.checkpoint import Report, Saved
 from jobs.console import Bar, note
+from jobs.run_folder import CHECKPOINTS, RunFolder
 from jobs.train import run_tags
-from jobs.train_loop import Report, Saved
 from jobs.train_monitor import Monitor
 from jobs.train_plan import TrainingPlan
 from jobs.tuning.context import OpenStudy, end_run
@@ -66,7 +67,8 @@ class Director:
         is_whole = not failure and trial.steps == trial.planned_steps
         # Before the ledger names it, so that an interruption leaves no best trial without a model.
         if is_whole and not test and (not best or trial.standing >= best.standing):
-            monitor.best.folder.rename(self.study.trial_folder(trial) / "model")
+            folder = RunFolder(self.study.trial_folder(trial))
+            folder.checkpoint(monitor.best).rename(folder.model)
         trial.reason, trial.test = failure, test
         trial.state = "finished" if is_whole else "failed" if failure else "pruned"
         self._save()
@@ -111,7 +113,7 @@ class Director:
         for trial in self.study.ledger.ended():
             folder = self.study.trial_folder(trial)
             is_kept = trial is best and (folder / "model").exists()
-            shutil.rmtree(folder / "checkpoints" if is_kept else folder, ignore_errors=True)
+            shutil.rmtree(folder / CHECKPOINTS if is_kept else folder, ignore_errors=True)
 
     def _save(self) -> None:
         now = time.monotonic()

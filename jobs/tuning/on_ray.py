@@ -26,7 +26,8 @@ from ray.tune.search import Searcher
 from cluster.session import environment
 from cluster.workers import Workers
 from data_prep.errors import first_line
-from jobs.train_loop import Report, Saved
+from jobs.checkpoint import Report, Saved
+from jobs.run_folder import RunFolder
 from jobs.train_monitor import FLUSH_EVERY_S
 from jobs.train_on_ray import train_on_ray
 from jobs.train_plan import TrainingPlan
@@ -146,8 +147,9 @@ class _Scheduler(ASHAScheduler):
         for event in result.get("events", ()):
             self.searcher.director.hear(own, event)
             if isinstance(event, Saved):
-                is_behind = not self.searcher.test and self._is_behind(trial, own, len(own.curve))
-                stop = is_behind and own.number != 0  # the untuned recipe is the yardstick
+                is_judged = event.validation and not self.searcher.test
+                is_behind = is_judged and self._is_behind(trial, own, len(own.curve))
+                stop = bool(is_behind) and own.number != 0  # the untuned recipe is the yardstick
                 self.searcher.desk.give.remote(own.number, event.step, stop)
         return self.CONTINUE
 
@@ -169,7 +171,7 @@ def _trial(number: int, desk: Any) -> None:
         nonlocal unsent, sent_at, best
         unsent.append(event)
         if isinstance(event, Saved) and event.is_best:
-            best = event.folder
+            best = RunFolder(job.folder).checkpoint(event)
         if isinstance(event, Saved) or time.monotonic() - sent_at > FLUSH_EVERY_S:
             tune.report({"events": unsent})
             unsent, sent_at = [], time.monotonic()
@@ -182,12 +184,13 @@ def _trial(number: int, desk: Any) -> None:
             job.folder,
             pass_on,
             lambda step: ray.get(desk.wait.remote(number, step)),
+            resumable=False,
         )
         if job.test:
             needs = _test.options(num_cpus=job.workers.cpus, num_gpus=int(job.workers.use_gpu))
             scores = ray.get(needs.remote(job.test, best, job.split, job.workers.cpus))
     except Exception as error:  # whatever ends one trial must not end the study
-        failure = _reason(error)
+        failure = first_line(getattr(error, "cause", error))
     tune.report({"events": unsent, "failure": failure, "test": scores})
 
 
@@ -195,13 +198,3 @@ def _trial(number: int, desk: Any) -> None:
 def _test(test: Test, model: Path, split: int | None, threads: int) -> Scores:
     torch.set_num_threads(threads)
     return test(model, split)
-
-
-def _reason(error: Exception) -> str:
-    causes = [*getattr(error, "worker_failures", {}).values()]
-    # When one worker fails, the others only lose their connection to it.
-    cause = min(
-        causes, key=lambda each: "Connection" in str(each), default=getattr(error, "cause", error)
-    )
-    was_lost = "health check" in first_line(cause)
-    return "A worker was lost, perhaps for lack of memory." if was_lost else first_line(cause)

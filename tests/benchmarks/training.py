@@ -13,8 +13,9 @@ from statistics import median
 import torch
 
 from data_prep.walkers import write_walkers
+from jobs.checkpoint import Report
 from jobs.recipe import load_recipe
-from jobs.train_loop import Report, training_events
+from jobs.train_loop import training_events
 from jobs.train_plan import plan_training
 from reid_models.precision import default_device
 from tests.support import write_dataset

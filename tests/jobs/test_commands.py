@@ -15,6 +15,7 @@ from jobs import embed, embedding_table
 from jobs.cli import app
 from jobs.train_loop import training_events
 from tests.reid_models.cases import CPU, plan_for
+from tests.trees import write
 
 COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "embed", "score"]
 COMMANDS += ["tune", "register", "promote", "export", "search"]
@@ -122,7 +123,7 @@ def test_training_people_cannot_be_tested_by_either_route(model, dataset_with):
 
 def test_refusals_before_ray_starts(source, dataset, model, tmp_path):
     (tmp_path / "empty").mkdir()
-    (tmp_path / "gaitfuse-runs/runs/taken").mkdir(parents=True)
+    write(tmp_path / "gaitfuse-runs/runs/taken/mlflow-run-id", "0" * 32)
     train = ["train", "mie-small", "--data", dataset.path]
     for arguments, message in [
         (["prepare", "empty", "data"], "has no images"),

@@ -4,9 +4,9 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 from data_prep.errors import InputError
+from jobs.checkpoint import Report
 from jobs.console import progress
 from jobs.tracking import Run, Tracker
-from jobs.train_loop import Report
 from jobs.train_monitor import Monitor
 
 

@@ -8,9 +8,10 @@ import torch
 
 from data_prep.errors import Diverged, InputError
 from jobs import train_loop
+from jobs.checkpoint import Checkpoint
 from jobs.recipe import load_recipe
 from jobs.selection import seen_test_people
-from jobs.train_loop import Checkpoint, training_events
+from jobs.train_loop import training_events
 from jobs.train_plan import plan_training
 from reid_models.models.backbone import WeightsUnavailable
 from reid_models.training import Trainer
@@ -130,7 +131,12 @@ def test_the_best_checkpoint_is_the_latest_with_the_highest_score(dataset, monke
     scores = iter([0.3, 0.5, 0.5, 0.4])
     monkeypatch.setattr(train_loop, "_validate", lambda *_: SimpleNamespace(mAP=next(scores)))
     events = training_events(plan_for("gaitset", dataset, HELD_OUT, "train.steps=4"), CPU)
-    assert [e.is_best for e in events if isinstance(e, Checkpoint)] == [True, True, True, False]
+    assert [e.progress.latest.is_best for e in events if isinstance(e, Checkpoint)] == [
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

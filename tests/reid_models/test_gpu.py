@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from jobs.checkpoint import Report
 from jobs.recipe import BUILT_IN
-from jobs.train_loop import Report, training_events
+from jobs.train_loop import training_events
 from reid_models.embedder import Embedder
 from reid_models.protocols import TestOptions
 from tests.reid_models.cases import CASES, CPU, plan_for

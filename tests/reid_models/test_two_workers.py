@@ -60,7 +60,7 @@ def batch_norm(rows=slice(None)):
 def whole_run(dataset):
     settings = ["train.validation=held-out", "train.folds=3", "optimizer.name=sgd", "train.steps=2"]
     *_, checkpoint = training_events(plan_for("fusion", dataset, *settings), CPU)
-    return checkpoint.validation.metrics(), checkpoint.model.network.state_dict()
+    return checkpoint.progress.latest.validation.metrics(), checkpoint.model.network.state_dict()
 
 
 def work(rank, folder, path, cases, device):
