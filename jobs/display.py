@@ -178,4 +178,4 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(title, justify="left" if title in WORDS else "right")
     for row in rows:
         table.add_row(*row)
-    out.print(table)
+    Console(width=1000, markup=False, emoji=False, highlight=False).print(table)  # never cut short

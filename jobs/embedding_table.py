@@ -22,6 +22,7 @@ from reid_models.protocols import Division, Protocol, TestOptions
 FORMAT_VERSION = 1
 METADATA_KEY = b"gaitfuse"
 ROWS_AT_ONCE = 1024
+ROWS_READ = 128  # wide rows decode faster, and in less memory, in small blocks
 
 Embeddings = NDArray[np.float32]
 
@@ -82,7 +83,7 @@ def similarities_to(
     """Of each row but the junk, in a table that `embed` wrote. It is read a block at a time."""
     with _opened(path) as file:
         labels = _labels(path, file, _column_names(path, file.schema_arrow))
-        blocks = file.iter_batches(ROWS_AT_ONCE, columns=["embedding"])
+        blocks = file.iter_batches(ROWS_READ, columns=["embedding"], use_threads=False)
         found = [block[0].flatten().to_numpy().reshape(len(block), -1) @ query for block in blocks]
     wanted = [label.split != "junk" for label in labels]
     return list(compress(labels, wanted)), np.concatenate(found)[wanted]
@@ -135,7 +136,7 @@ def _embeddings(
     path: Path, file: pq.ParquetFile, column: str, labels: list[Labels], wanted: NDArray[np.bool_]
 ) -> Embeddings:
     result, read, filled = np.empty((0, 0), np.float32), 0, 0
-    for batch in file.iter_batches(ROWS_AT_ONCE, columns=[column]):
+    for batch in file.iter_batches(ROWS_READ, columns=[column], use_threads=False):
         rows = np.flatnonzero(wanted[read : read + len(batch)])
         if len(rows):
             lists = batch[0].take(rows)

@@ -49,12 +49,15 @@ class Sampler:
                 yield self._draw(history.ask())
 
     def importance(self, ledger: Ledger) -> dict[str, float]:
-        """PED-ANOVA's share for each key. Empty if there are too few trials to tell."""
+        """fANOVA's share for each key without a condition. Empty with too few trials to tell."""
+        keys = [key for key, dimension in self.vary.items() if not dimension.when]
         history = self._history(ledger, None, with_failures=False)
-        if len({trial.value for trial in history.trials}) < 3:
+        if not keys or len({t.value for t in history.trials if t.params.keys() >= {*keys}}) < 3:
             return {}
+        # Optuna's default, PED-ANOVA, overlooks a decisive choice in studies of tens of trials.
         with warnings.catch_warnings(action="ignore"):
-            return optuna.importance.get_param_importances(history)
+            fanova = optuna.importance.FanovaImportanceEvaluator(seed=0)
+            return optuna.importance.get_param_importances(history, evaluator=fanova, params=keys)
 
     def _draw(self, trial: optuna.Trial) -> Settings:
         params: Settings = {}

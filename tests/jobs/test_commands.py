@@ -87,7 +87,7 @@ def test_names_are_printed_as_text(tmp_path):
 
 def test_embed_then_score_equals_evaluate(model, dataset, monkeypatch):
     monkeypatch.setattr(embed, "ROWS_AT_ONCE", 7)
-    monkeypatch.setattr(embedding_table, "ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(embedding_table, "ROWS_READ", 5)
     how = [model, "--data", dataset.path, "--flip", "--all-clips", "--precision", "float32"]
     assert result_of("embed", *how, "--out", "e.parquet")["tracklets"] == 78
     table = pq.read_table("e.parquet")

@@ -84,6 +84,18 @@ def test_a_search_starts_untuned_keeps_to_its_space_and_follows_the_scores(datas
     assert played(search, Ledger.open(tmp_path, {}), 12, closeness).trials == ledger.trials[:12]
 
 
+def test_a_decisive_choice_is_found_important_in_eight_trials():
+    sampler, ledger = (
+        Sampler(load_study("mie-small"), load_recipe("mie-small")),
+        Ledger(identity={}),
+    )
+    for number, noise in enumerate(np.random.default_rng(0).normal(0, 0.05, 8)):
+        params = next(sampler.draws(ledger))
+        score = params["model.partitions"][0] / 8 + noise
+        ledger.trials.append(Trial(number=number, params=params, state="finished", score=score))
+    assert sampler.importance(ledger)["model.partitions"] > 0.5
+
+
 def test_a_small_space_is_used_up_without_repeats(dataset, tmp_path):
     study = load_study(write(tmp_path / "s", "recipe: gaitset\nvary: {seed: {choices: [0, 1, 2]}}"))
     ledger = played(Search(study, setup_for(dataset), None), Ledger(identity={}), 9, closeness)
