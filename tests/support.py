@@ -109,6 +109,15 @@ def kill_with_children(command):
     command.wait()
 
 
+def kill_a_worker(command):
+    """As the kernel does when memory runs out."""
+    for process in psutil.Process(command.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "RayTrainWorker" in " ".join(process.cmdline()):
+                return process.kill()
+    raise AssertionError("no worker is running")
+
+
 def trained_without_ray(recipe, data, storage, *overrides, init=None, register=None):
     """What `train` leaves in MLflow, at a tiny size. Returns the model's address."""
     from jobs.model_card import write_card  # the GPU tests run without MLflow

@@ -162,10 +162,10 @@ def test_one_command_trains_and_averages_the_splits(tmp_path):
     splits = [dict(zip(("train", "test"), order, strict=True)) for order in (halves, halves[::-1])]
     write(source / "splits.json", str(splits).replace("'", '"'))
     write_dataset(source, tmp_path / "data")
-    settings = tiny("appearance", "train.validation=none")
-    result = gaitfuse_json(
-        "train", "appearance", "--data", "data", "--split", "all", *settings, cwd=tmp_path
-    )
+    command = ["train", "appearance", "--data", "data", "--split", "all", "--name", "both"]
+    command += tiny("appearance", "train.validation=none")
+    first, result = (gaitfuse_json(*command, cwd=tmp_path) for _ in range(2))
+    assert (result["run_id"], result["runs"]) == (first["run_id"], first["runs"])
     each = [evaluate(run["model"], "data") for run in result["runs"]]
     assert [sorted(scores.mAP_by_person) for scores in each] == halves[::-1]
     assert result["scores"]["mAP"] == pytest.approx(np.mean([scores.mAP for scores in each]))

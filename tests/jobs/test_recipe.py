@@ -71,5 +71,5 @@ def test_the_docs_name_every_key_and_no_other():
         re.findall(r"`((?:model|data|augment|loss|optimizer|train|test)\.[a-z_.]+)[`=]", docs)
     )
     keys = {key for name in BUILT_IN for key in load_recipe(name).flattened()} - {"seed"}
-    files = {"model.json", "model.onnx", "model.onnx.data", "train.txt"}
+    files = {"model.json", "model.onnx", "model.onnx.data", "optimizer.safetensors", "train.txt"}
     assert named - files - {"model.view_estimator"} == keys

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import time
 
-import psutil
 import pytest
 import torch
 
@@ -15,7 +14,7 @@ from jobs.run_folder import RunFolder
 from jobs.train_loop import training_events
 from tests.jobs.test_on_ray import only_run, tracker, training
 from tests.reid_models.cases import CPU, plan_for
-from tests.support import GAITFUSE, TINY, gaitfuse, gaitfuse_json, kill_with_children
+from tests.support import GAITFUSE, TINY, gaitfuse, gaitfuse_json, kill_a_worker, kill_with_children
 from tests.trees import write
 
 STEPS = 60
@@ -99,8 +98,7 @@ def test_killing_a_worker_and_then_the_command_changes_no_weight(dataset, tmp_pa
         each.mkdir()
     command = subprocess.Popen([GAITFUSE, *map(str, arguments(dataset))], cwd=folder)
     wait_for_step(command, folder, 20)
-    family = psutil.Process(command.pid).children(recursive=True)
-    next(p for p in family if p.is_running() and "RayTrainWorker" in " ".join(p.cmdline())).kill()
+    kill_a_worker(command)
     wait_for_step(command, folder, 40)
     kill_with_children(command)
     write(folder / "gaitfuse-runs/runs/run/checkpoints/step-000050/weights.safetensors", "half")

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import psutil
 import pytest
 
 from data_prep.dataset import Dataset
@@ -15,7 +14,15 @@ from jobs.evaluate import evaluate
 from jobs.model_source import load_model
 from jobs.recipe import load_recipe
 from tests.jobs.test_on_ray import tracker
-from tests.support import GAITFUSE, gaitfuse, gaitfuse_json, kill_with_children, tiny, write_dataset
+from tests.support import (
+    GAITFUSE,
+    gaitfuse,
+    gaitfuse_json,
+    kill_a_worker,
+    kill_with_children,
+    tiny,
+    write_dataset,
+)
 from tests.trees import write
 
 pytestmark = pytest.mark.ray
@@ -117,18 +124,16 @@ def test_killed_and_resumed_with_other_test_images_it_makes_the_same_choices(
 
 
 def test_a_grid_on_two_workers_outlives_a_killed_one(dataset, tmp_path):
-    text = "recipe: gaitset\nvariants: {Endless: {train.steps: 1000000}, Short: {}}"
+    text = "recipe: gaitset\nvariants: {Endless: {train.steps: 1000000}, Short: {train.steps: 3}}"
     arguments = ["tune", write(tmp_path / "grid.yaml", text), "--data", dataset.path, "--name", "s"]
-    arguments += ["--workers", 2, *tiny("gaitset", "train.checkpoint_every=3"), "--json"]
+    settings = [each for each in tiny("gaitset") if not each.startswith("train.steps")]
+    arguments += ["--workers", 2, *settings, "train.checkpoint_every=3", "--json"]
     command = subprocess.Popen(
         [GAITFUSE, *map(str, arguments)], cwd=tmp_path, stdout=subprocess.PIPE
     )
     while command.poll() is None and not any(trial["curve"] for trial in trials_in(tmp_path)):
         time.sleep(0.1)
-    family = psutil.Process(command.pid).children(recursive=True)
-    next(
-        p for p in family if "RayTrainWorker" in " ".join(p.cmdline())
-    ).kill()  # as for lack of memory
+    kill_a_worker(command)
     result = json.loads(command.communicate(timeout=300)[0])
     assert (result["states"], result["best"]) == ({"finished": 1, "pruned": 0, "failed": 1}, None)
     lost, row = result["variants"]
