@@ -113,8 +113,11 @@ def show_study(result: "TuneResult") -> None:
     states = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
     out.print(f"Study {result.name}: {states}.")
     if best := result.best:
-        params = " ".join(f"{key}={value}".replace(" ", "") for key, value in best.params.items())
-        out.print(f"Best is trial {best.number}, at {100 * best.score:.1f}: {params}")
+        from jobs.tuning.proposals import described
+
+        out.print(
+            f"Best is trial {best.number}, at {100 * best.score:.1f}: {described(best.params)}"
+        )
         init = f" --init {best.init}" if best.init else ""
         out.print(f"{result.verdict}\nRecipe: {best.recipe}{init}\nModel:  {best.model}")
     elif result.variants:

@@ -114,13 +114,13 @@ def _matrices(outcomes: list[Outcome]) -> dict[str, dict[str, Any]]:
     groups = by_condition(trials) if outcomes[0].protocol.mean_over else {"": trials}
     matrices = {}
     for condition, members in groups.items():
-        cells = grouped([(t, 1) for t in members], lambda t: (place_of(t.query, label), t.place))
+        cells = grouped(members, lambda t: (place_of(t.query, label), t.place))
         has_differences = label == "view" and any(row != column for row, column in cells)
         matrices[condition] = {
             "rows": _in_order({row for row, _ in cells}),
             "columns": _in_order({str(column) for _, column in cells}),
             "cells": {
-                pair: (np.mean([t.result.first_match == 1 for t, _ in cell]), len(cell))
+                pair: (np.mean([t.result.first_match == 1 for t in cell]), len(cell))
                 for pair, cell in cells.items()
             },
             "by_difference": {

@@ -56,7 +56,7 @@ def write_onnx(model: SavedModel, folder: Path) -> float:
     description, count = model.description, max(CHECKED_BATCHES)
     batch = collate([description.reader.fixed(rendered_footage(seed)) for seed in range(count)])
     inputs = {name: each.contiguous() for name, each in batch.tensors().items() if each.numel()}
-    if description.model.inputs.gait_is_optional is False or "silhouettes" not in inputs:
+    if not description.model.inputs.gait_is_optional or "silhouettes" not in inputs:
         del inputs["quality"]  # it only weighs optional gait
     graph = _Graph(model.network.cpu(), list(inputs), description.test.flip).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from reid_models.metrics import Metrics, summarise
 from reid_models.ranking import Outcome, Trial, place_of
 
+Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 Weighted = list[tuple[Trial, float]]  # the weights add up to 1
 
@@ -70,7 +71,7 @@ def scores_of(outcomes: Sequence[Outcome], numbers: Sequence[int] = ()) -> Score
     """The mean over `outcomes`, which are the splits with these `numbers`. Counts are sums."""
     first, weighted = outcomes[0], headline(outcomes)
     queries = sum(len({id(t.query) for t in _counted(outcome)}) for outcome in outcomes)
-    by_person = grouped(weighted, lambda trial: trial.query.person)
+    by_person = grouped(weighted, lambda pair: pair[0].query.person)
     scores = Scores(
         **metrics_of(weighted).metrics(),
         protocol=first.protocol.name,
@@ -119,13 +120,13 @@ def metrics_of(weighted: Weighted) -> Metrics:
 
 
 def by_condition(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
-    found = _groups(trials, lambda trial: str(trial.query.condition)[:2].lower())
+    found = grouped(trials, lambda trial: str(trial.query.condition)[:2].lower())
     return {name: found[name] for name in (*WALKING_CONDITIONS, *found) if name in found}
 
 
 def by_difference(trials: Sequence[Trial], metric: str) -> ByDifference:
     """Each pair of differing views counts once, in the figure of its difference."""
-    groups = _groups(trials, _difference)
+    groups = grouped(trials, _difference)
     values = {
         f"{difference:g}": getattr(metrics_of(_evenly(groups[difference], [_views])), metric)
         for difference in sorted(groups.keys() - {0})
@@ -160,10 +161,10 @@ def _reach(residuals: NDArray[np.floating]) -> float:
     return float(stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1) * (residuals**2).sum()))
 
 
-def grouped(weighted: Weighted, key: Callable[[Trial], Key]) -> dict[Key, Weighted]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
-    for trial, weight in weighted:
-        groups[key(trial)].append((trial, weight))
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 
@@ -177,15 +178,8 @@ def _evenly(trials: Sequence[Trial], levels: Sequence[Callable[[Trial], Hashable
     """Weights under which a mean is the mean of group means, level by level."""
     if not levels:
         return [(trial, 1 / len(trials)) for trial in trials]
-    groups = _groups(trials, levels[0]).values()
+    groups = grouped(trials, levels[0]).values()
     return [(t, w / len(groups)) for group in groups for t, w in _evenly(group, levels[1:])]
-
-
-def _groups(trials: Iterable[Trial], key: Callable[[Trial], Key]) -> dict[Key, list[Trial]]:
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[key(trial)].append(trial)
-    return dict(groups)
 
 
 def _views(trial: Trial) -> tuple[float, float]:

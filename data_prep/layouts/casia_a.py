@@ -10,11 +10,7 @@ VIEWS = {"00": "90", "45": "45", "90": "0"}  # CASIA-A counts from the side, and
 
 
 def detect(tree: Tree) -> bool:
-    return any(
-        name.lower().startswith(f"{match[1]}-{match[2]}-".lower())
-        for folder, match in tree.folders(WALK)
-        for name in tree.files[folder]
-    )
+    return tree.has_file(WALK, prefix=r"\1-\2-")
 
 
 def read(tree: Tree) -> Source:

@@ -10,11 +10,7 @@ SPLIT_FILES = ("train_test_splits_ilidsvid.mat", "splits.json", "splits_ilidsvid
 
 
 def detect(tree: Tree) -> bool:
-    return any(
-        name.lower().startswith(f"{match[1]}_{match[2]}_".lower())
-        for folder, match in tree.folders(WALK)
-        for name in tree.files[folder]
-    )
+    return tree.has_file(WALK, prefix=r"\1_\2_")
 
 
 def read(tree: Tree) -> Source:

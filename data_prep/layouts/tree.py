@@ -54,6 +54,14 @@ class Tree:
             if match := pattern.search("/".join((self.root.name, *folder))):
                 yield folder, match
 
+    def has_file(self, ending: str, prefix: str) -> bool:
+        """In such a folder. The prefix of the file's name may hold the pattern's groups."""
+        return any(
+            name.lower().startswith(match.expand(prefix).lower())
+            for folder, match in self.folders(ending)
+            for name in self.files[folder]
+        )
+
     def named(self, name: str) -> list[Location]:
         """The files of this name, in any letter case, outermost first."""
         return [

@@ -80,7 +80,7 @@ def run_trials(director: Director, at_once: int, test: Test | None) -> None:
 
 @ray.remote(num_cpus=0)
 class _Desk:
-    """Where trials fetch their jobs, and workers their desk."""
+    """Where trials fetch their jobs, and workers their verdicts."""
 
     def __init__(self) -> None:
         self.jobs: dict[int, _Job] = {}
