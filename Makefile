@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-quick test-gpu lint
+.PHONY: install demo cluster test test-quick test-gpu lint
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/gaitfuse demo
+
+cluster: install
+	$(BIN)/python -m tests.local_cluster
 
 test: install
 	$(BIN)/pytest

@@ -23,7 +23,6 @@ OBJECT_STORE_BYTES = 2**30  # pixels travel through files, so the store holds on
 DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build each worker an environment
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each checkpoint waits for one such poll
 }
 # Ray reads these once, when it is imported. The name of the first is misleading: 0 means loopback.
 EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}

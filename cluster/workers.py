@@ -1,12 +1,14 @@
 """How many workers a cluster can hold, and what each of them reserves."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from cluster.errors import ClusterError
 
 Device = Literal["auto", "cpu", "gpu"]
+WorkerCount = int | tuple[int, int] | None  # a pair is the fewest and the most
 
 MOST_CPUS = {"cpu": 16, "gpu": 9}  # a GPU worker has one to drive it, and the rest decode
 POOL_CPUS = {"cpu": 4, "gpu": 1}  # for each actor of a pool
@@ -25,17 +27,29 @@ class Workers:
     count: int
     cpus: int  # each
     use_gpu: bool
+    fewer: tuple[int, ...] = ()  # counts that will do while there is no room for more
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return (*self.fewer, self.count)
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"GPU": 1} if self.use_gpu else {})
+
+    def only(self, count: int) -> "Workers":
+        return replace(self, count=count, fewer=())
 
     def is_free(self) -> bool:
         import ray
 
         free = ray.available_resources()
-        has_gpus = not self.use_gpu or free.get("GPU", 0) >= self.count
-        return has_gpus and free.get("CPU", 0) >= self.count * self.cpus
+        return all(free.get(name, 0) >= min(self.counts) * n for name, n in self.bundle.items())
 
     def __str__(self) -> str:
         kind = "GPU" if self.use_gpu else "CPU"
-        return f"{self.count} {kind} worker{'s' * (self.count != 1)}"
+        fewest = f"{min(self.fewer)} to " if self.fewer else ""
+        return f"{fewest}{self.count} {kind} worker{'s' * (self.count != 1)}"
 
 
 def cluster_nodes() -> list[NodeGroup]:
@@ -95,6 +109,26 @@ def plan_trials(
     except ClusterError as error:
         raise ClusterError(f"{error} Or lower --parallel or --workers.") from error
     return replace(all_of_them, count=workers), parallel
+
+
+def plan_run(
+    nodes: Sequence[NodeGroup],
+    running_gpus: int,
+    wanted: WorkerCount,
+    device: Device,
+    allowed: Sequence[int],
+) -> Workers:
+    """Without a `wanted` count, a run on GPUs goes on as long as half of them are left."""
+    if not isinstance(wanted, tuple):
+        most = plan_workers(nodes, running_gpus, wanted, device, allowed)
+        fewer = [] if wanted else [n for n in allowed if most.count / 2 <= n < most.count]
+        return replace(most, fewer=tuple(fewer))
+    counts = [n for n in allowed if wanted[0] <= n <= wanted[1]]
+    sized = plan_workers(nodes, running_gpus, counts[0], device, allowed)
+    for count in counts[1:]:  # nodes may yet be added by hand
+        with suppress(ClusterError):
+            sized = plan_workers(nodes, running_gpus, count, device, allowed)
+    return replace(sized, count=counts[-1], fewer=tuple(counts[:-1]))
 
 
 def plan_workers(

@@ -2,9 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep import schema
+from data_prep.cache import ShardCache
 from data_prep.errors import InputError
 from data_prep.footage import Positions
 from data_prep.labels import BENCHMARKS, LABEL_COLUMNS, Labels
@@ -19,21 +23,46 @@ from data_prep.storage import Location, explaining_s3, locate, open_file
 
 Entry = dict[str, Any]  # a row of the index
 
+REQUESTS_AT_ONCE = 16
+
 
 class Shards:
-    """The files of one dataset."""
+    """The files of one dataset. `edition` names their contents in the cache, if they are remote."""
 
-    def __init__(self, folder: Location, layout: str) -> None:
-        self.folder, self.layout = folder, layout
-        self._footers: dict[int, pq.FileMetaData] = {}
+    def __init__(self, folder: Location, layout: str, edition: str | None = None) -> None:
+        self.folder, self.layout, self.edition = folder, layout, edition
+        self._footers: dict[int, tuple[pq.FileMetaData, int]] = {}  # with the file's size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shards, (self.folder, self.layout)  # without the footers, which are large
+        return Shards, (self.folder, self.layout, self.edition)  # the footers are large
 
     def read_row(self, shard: int, row: int, columns: Sequence[str]) -> pa.Table:
+        if self.edition and (copy := self._cache.find(self._key(shard))):
+            try:
+                return self._read(copy, shard, row, columns)
+            except DamagedFile:
+                copy.unlink(missing_ok=True)
+        return self._read(schema.shard_path(self.folder, shard), shard, row, columns)
+
+    def check(self, shard: int) -> None:
+        """Of the original, which a sound copy on this node would hide from the others."""
+        self._read(schema.shard_path(self.folder, shard), shard, 0, [])
+
+    def copy_to_node(self, shard: int) -> None:
+        self._cache.add(self._key(shard), schema.shard_path(self.folder, shard))
+
+    @cached_property
+    def _cache(self) -> ShardCache:
+        return ShardCache.of_this_node()
+
+    def _key(self, shard: int) -> str:
+        return f"{self.edition}-{shard}.parquet"
+
+    def _read(self, path: Location, shard: int, row: int, columns: Sequence[str]) -> pa.Table:
         # Opening is cheap once the footer is known, and an open file cannot serve two threads.
-        with open_parquet(schema.shard_path(self.folder, shard), self._footers.get(shard)) as file:
-            self._footers[shard] = file.metadata
+        with open_parquet(path, *self._footers.get(shard, ())) as file:
+            if shard not in self._footers:
+                self._footers[shard] = file.metadata, path.stat().st_size
             return file.read_row_group(row, columns=columns, use_threads=False)
 
 
@@ -121,8 +150,32 @@ class Tracklets:
 
     def check_shards(self) -> None:
         """Finds a missing or truncated shard before a long job does."""
-        for shards, number in {(each.shards, each.entry["shard"]) for each in self.stored}:
-            shards.read_row(number, 0, [])
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(lambda pair: pair[0].check(pair[1]), self._shards_of(range(len(self)))))
+
+    @contextmanager
+    def caching(self, tracklets: Iterable[int]) -> Iterator[None]:
+        """Copies these tracklets' remote shards to this node in the background, as far as they fit.
+
+        Until a shard has come, its rows are read from where it is.
+        """
+        wanted = [pair for pair in self._shards_of(tracklets) if pair[0].edition]
+
+        def copy() -> None:
+            with suppress(IndexError):
+                while True:
+                    shards, number = wanted.pop()
+                    with suppress(InputError, OSError), explaining_s3(shards.folder):
+                        shards.copy_to_node(number)
+
+        Thread(target=copy, daemon=True).start()
+        try:
+            yield
+        finally:
+            wanted.clear()
+
+    def _shards_of(self, tracklets: Iterable[int]) -> list[tuple[Shards, int]]:
+        return [*dict.fromkeys((self.stored[i].shards, self.entry(i)["shard"]) for i in tracklets)]
 
     def relabelled(self, labels: Iterable[Labels]) -> "Tracklets":
         return Tracklets(self.name, self.fingerprint, list(labels), self.stored)
@@ -136,7 +189,11 @@ class Dataset(Tracklets):
             # Further rows are those of an append that was cut short.
             index = file.read()[: self.manifest.tracklets].to_pylist()
         blank = dict.fromkeys(schema.INDEX_SCHEMA.names)
-        shards = Shards(self.path, self.manifest.layout)
+        edition = None
+        if not isinstance(self.path, Path):  # the fingerprint does not say which row lies where
+            contents = repr((str(self.path), self.manifest.format_version, index))
+            edition = hashlib.sha256(contents.encode()).hexdigest()[:32]
+        shards = Shards(self.path, self.manifest.layout, edition)
         super().__init__(
             str(self.path),
             self.manifest.fingerprint,
@@ -180,18 +237,28 @@ class DamagedFile(InputError):
 
 
 @contextmanager
-def open_parquet(path: Location, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+def open_parquet(
+    path: Location, footer: pq.FileMetaData | None = None, size: int | None = None
+) -> Iterator[pq.ParquetFile]:
     is_local = isinstance(path, Path)
     with explaining_s3(path):
         try:
             with (
-                pa.OSFile(str(path)) if is_local else open_file(path, read_ahead=False) as source,
+                pa.OSFile(str(path)) if is_local else open_file(path, False, size) as source,
                 pq.ParquetFile(
                     source, metadata=footer, pre_buffer=False, page_checksum_verification=True
                 ) as file,
             ):
                 yield file
         except (OSError, pa.ArrowInvalid) as error:
+            if not is_local and (isinstance(error, PermissionError) or _is_outage(error)):
+                raise
             raise DamagedFile(
                 f"{path} is missing or damaged ({error}). Copy or prepare the dataset again."
             ) from error
+
+
+def _is_outage(error: Exception) -> bool:
+    from data_prep.s3 import is_outage
+
+    return is_outage(error)

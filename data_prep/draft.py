@@ -18,10 +18,11 @@ from data_prep.dataset import Dataset, Entry
 from data_prep.errors import InputError
 from data_prep.labels import LABEL_COLUMNS
 from data_prep.layouts.source import Source
+from data_prep.locks import LOCK, locked
 from data_prep.planning import ShardPlan, plan_shards
 from data_prep.schema import Manifest
 from data_prep.shards import HASHED_COLUMNS, Receipt
-from data_prep.storage import LOCK, SCRATCH_SUFFIX, Location, file_names, locked, written_whole
+from data_prep.storage import SCRATCH_SUFFIX, Location, file_names, written_whole
 
 MAX_UNREADABLE_SHARE = 0.05
 
@@ -46,14 +47,12 @@ class Draft:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Marks the folder as ours, and keeps other commands out of a local one."""
+        """Marks the folder as ours, and keeps other commands out."""
         is_new = not self.folder.exists()
         with ExitStack() as stack:
             if isinstance(self.folder, Path):
                 stack.callback(self._remove_if_empty, self.folder, is_new)
-                stack.enter_context(
-                    locked(self.folder, f"Another command is preparing {self.folder}.")
-                )
+            stack.enter_context(locked(self.folder, f"Another command is preparing {self.folder}."))
             self._check_unchanged()
             (self.folder / schema.UNFINISHED).write_bytes(b"")
             try:

@@ -1,5 +1,6 @@
 """Places that users name, local or on S3, and writing that never leaves half a result."""
 
+import errno
 import os
 import re
 import secrets
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 Location: TypeAlias = "Path | UPath"
 
 S3 = "s3://"
-SCRATCH_SUFFIX, LOCK = ".partial", ".lock"
+SCRATCH_SUFFIX = ".partial"
 
 
 def local_path(location: str | Path) -> Path:
@@ -38,11 +39,11 @@ def locate(location: "str | Location") -> Location:
             "An S3 address is s3://BUCKET/FOLDER. Give credentials and endpoints in the AWS_* "
             "environment variables, not in the address."
         )
-    path = _on_s3(address)
+    path = _on_s3(address, patient=False)  # a wrong endpoint is not an outage to wait out
     with explaining_s3(path):
         bucket, prefix, _ = path.fs.split_path(path.path)
         path.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
-    return path
+    return _on_s3(address)
 
 
 @contextmanager
@@ -57,17 +58,74 @@ def explaining_s3(*places: Location) -> Iterator[None]:
     try:
         yield
     except (BotoCoreError, OSError) as error:
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise  # of the local disk, through which files pass
         raise InputError(
             f"Cannot use {remote}: {first_line(error)}\nCheck the address, AWS_ENDPOINT_URL, "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         ) from error
 
 
-def open_file(path: Location, read_ahead: bool = True) -> IO[bytes]:
+def open_file(path: Location, read_ahead: bool = True, size: int | None = None) -> IO[bytes]:
+    """A known `size` saves a request to S3."""
     if isinstance(path, Path):
         return path.open("rb")
     # A new client, since this may be a forked process.
-    return _on_s3(str(path)).fs.open(path.path, cache_type="readahead" if read_ahead else "none")
+    client = _on_s3(str(path)).fs
+    return client.open(path.path, cache_type="readahead" if read_ahead else "none", size=size)
+
+
+def text_of(path: Location) -> str | None:
+    """None if there is no such file, which on S3 `is_file` would also say after any error."""
+    with explaining_s3(path), suppress(FileNotFoundError, NotADirectoryError):
+        return path.read_text("utf-8")
+    return None
+
+
+def write_whole(path: Location, contents: str | bytes) -> None:
+    with written_whole(path) as partial:
+        partial.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
+def copy_file(source: Location, target: Location) -> None:
+    with explaining_s3(source, target):
+        if isinstance(source, Path) and not isinstance(target, Path):
+            target.fs.put_file(str(source), target.path)  # S3 shows an object only once it is whole
+            return
+        with written_whole(target) as partial:
+            _download(source, partial)
+
+
+@contextmanager
+def local_copy(folder: Location, names: Iterable[str]) -> Iterator[Path]:
+    """The folder itself, or a passing copy of those of its files `names` that exist."""
+    if isinstance(folder, Path):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch:
+        with explaining_s3(folder):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    _download(folder / name, Path(scratch, name))
+        yield Path(scratch)
+
+
+def files_under(folder: Location) -> list[str]:
+    """At any depth, relative to `folder`. Some S3 servers go on listing emptied folders."""
+    if isinstance(folder, Path):
+        return sorted(str(p.relative_to(folder)) for p in folder.rglob("*") if p.is_file())
+    with explaining_s3(folder):
+        keys, prefix = folder.fs.find(folder.path), f"{folder.path.rstrip('/')}/"
+    return sorted(key.removeprefix(prefix) for key in keys if key.startswith(prefix))
+
+
+def remove_folder(folder: Location) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    with explaining_s3(folder):
+        for name in files_under(folder):
+            folder.fs.rm_file(f"{folder.path}/{name}")
 
 
 def read_files(folder: Location, names: Sequence[str], most_bytes: int) -> list[bytes | str]:
@@ -119,8 +177,8 @@ def file_versions(folder: Location, names: Iterable[str]) -> list[object]:
     return versions
 
 
-def output_file(location: str | Path, overwrite: bool) -> Path:
-    path = local_path(location)
+def output_file(location: str | Path, overwrite: bool) -> Location:
+    path = locate(location)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     if path.exists() and not overwrite:
@@ -129,29 +187,12 @@ def output_file(location: str | Path, overwrite: bool) -> Path:
 
 
 @contextmanager
-def locked(folder: Path, refusal: str) -> Iterator[None]:
-    """Keeps other commands out of a folder, until the block ends or the process dies."""
-    from filelock import FileLock, Timeout  # a served model does not have it
-
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise InputError(refusal) from None
-    with lock:
-        try:
-            yield
-        finally:
-            (folder / LOCK).unlink(missing_ok=True)
-
-
-@contextmanager
 def written_whole(target: Location) -> Iterator[Path]:
     """Yields a local path to write, which becomes `target` only if the block succeeds."""
     if not isinstance(target, Path):
         with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch:
             yield Path(scratch, target.name)
-            target.fs.put_file(str(Path(scratch, target.name)), target.path)
+            copy_file(Path(scratch, target.name), target)
         return
     # Beside the target, since only a rename within one file system is atomic.
     folder = target.with_name(f".{target.name}.{secrets.token_hex(4)}{SCRATCH_SUFFIX}")
@@ -163,8 +204,14 @@ def written_whole(target: Location) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _on_s3(address: str) -> "UPath":
-    from upath import UPath  # with s3fs, it takes half a second to import
+def _download(source: Location, target: Path) -> None:
+    if isinstance(source, Path):
+        shutil.copyfile(source, target)
+    else:
+        source.fs.get_file(source.path, str(target))
 
-    # Without a cache of listings, which would miss what workers write.
-    return UPath(address.rstrip("/"), use_listings_cache=False)
+
+def _on_s3(address: str, patient: bool = True) -> "UPath":
+    from data_prep.s3 import s3_path  # s3fs takes half a second to import
+
+    return s3_path(address, patient)

@@ -10,43 +10,32 @@ from torch import Tensor
 
 from data_prep.errors import InputError, first_line
 from data_prep.schema import read_versioned
-from reid_models.saved_model import WEIGHTS, SavedModel
-from reid_models.scores import Scores
+from jobs.events import Report, Saved
+from reid_models.saved_model import DESCRIPTION, WEIGHTS, SavedModel
 
 FORMAT_VERSION = 1
 OPTIMIZER, PROGRESS = "optimizer.safetensors", "progress.json"
+FILES = (WEIGHTS, DESCRIPTION, OPTIMIZER, PROGRESS)  # the last marks a checkpoint as whole
 
 
-@dataclass(frozen=True)
-class Report:
-    """The steps since the last report, as means over those steps and over all workers."""
-
-    step: int  # the last of them, from 1
-    steps: int
-    losses: dict[str, float]
-    rate: float
-    seconds: float
-    waited: float  # seconds, for data
-
-
-@dataclass(frozen=True)
-class Saved:
-    """A checkpoint that is safely on disk."""
-
-    step: int
-    validation: Scores | None
-    is_best: bool
-
-    @property
-    def name(self) -> str:
-        return f"step-{self.step:06d}"
+class DamagedCheckpoint(InputError):
+    """One of its files is missing or cut short."""
 
 
 class Progress(BaseModel):
     format_version: int = FORMAT_VERSION
     latest: Saved
     best: Saved | None
-    reports: list[Report]  # since the checkpoint before, in case the driver never logged them
+    # The whole run so far, in case the tracker never got it.
+    reports: list[Report]
+    validated: list[Saved] = []
+
+    def history(self) -> list[Report | Saved]:
+        saved = {each.step: each for each in (*self.validated, self.best, self.latest) if each}
+        return sorted([*self.reports, *saved.values()], key=lambda event: event.step)
+
+    def needed_steps(self) -> set[int]:
+        return {each.step for each in (self.latest, self.best) if each}
 
 
 @dataclass(frozen=True)
@@ -57,13 +46,10 @@ class Checkpoint:
     optimizer: dict[str, Tensor]
     progress: Progress
 
-    def save(self, folder: Path, to_resume: bool) -> None:
+    def save(self, folder: Path) -> None:
         self.model.save(folder)
-        if to_resume:
-            save_file(
-                {k: v.cpu().contiguous() for k, v in self.optimizer.items()}, folder / OPTIMIZER
-            )
-            (folder / PROGRESS).write_text(self.progress.model_dump_json(), "utf-8")
+        save_file({k: v.cpu().contiguous() for k, v in self.optimizer.items()}, folder / OPTIMIZER)
+        (folder / PROGRESS).write_text(self.progress.model_dump_json(), "utf-8")
 
 
 @dataclass(frozen=True)
@@ -77,8 +63,5 @@ class Restart:
         try:
             progress = read_versioned(folder / PROGRESS, Progress, FORMAT_VERSION)
             return cls(load_file(folder / WEIGHTS), load_file(folder / OPTIMIZER), progress)
-        except (OSError, SafetensorError, ValidationError) as error:
-            raise InputError(
-                f"The checkpoint {folder} is damaged ({first_line(error)}). Start again under "
-                "another --name."
-            ) from error
+        except (FileNotFoundError, SafetensorError, ValidationError) as error:
+            raise DamagedCheckpoint(f"is damaged ({first_line(error)})") from error

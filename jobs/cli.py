@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from importlib import import_module
 from io import TextIOWrapper
@@ -16,14 +16,18 @@ from cluster.errors import ClusterError
 from data_prep.errors import InputError, RunFailed
 from jobs import display
 from jobs.cli_options import (
+    Address,
     AllClips,
     CameraMean,
     Data,
     DatasetPath,
     Datasets,
     DeviceChoice,
+    ElasticWorkers,
+    EmbeddingWorkers,
     Flip,
     Init,
+    JobId,
     Json,
     Model,
     Overrides,
@@ -128,9 +132,7 @@ def train(
     split: Split = None,
     init: Init = None,
     name: Annotated[str | None, Option(help="The same name resumes.  [default: a new one]")] = None,
-    workers: Annotated[
-        int | None, Option(min=1, help="How many.  [default: one for each GPU, or one on CPU]")
-    ] = None,
+    workers: ElasticWorkers = None,
     device: DeviceChoice = "auto",
     register: Register = None,
     pictures: Annotated[bool, Option(help="Show people in the report of --split all.")] = True,
@@ -156,6 +158,7 @@ def evaluate(
     rerank: Rerank = None,
     remove_camera_mean: CameraMean = None,
     precision: Precision = "auto",
+    workers: EmbeddingWorkers = None,
     report: Annotated[
         str | None, Option(metavar="FILE.html", help="The report.  [default: in storage]")
     ] = None,
@@ -185,9 +188,7 @@ def embed(
     all_clips: AllClips = None,
     flip: Flip = None,
     precision: Precision = "auto",
-    workers: Annotated[
-        int | None, Option(min=1, help="Embed on Ray.  [default: in this process]")
-    ] = None,
+    workers: EmbeddingWorkers = None,
     overwrite: Overwrite = False,
     storage: Storage = None,
     as_json: Json = False,
@@ -318,21 +319,85 @@ def search(
     _run("search", display.show_search, **locals())
 
 
-def _run(job: str, show: Callable[[Any], None], /, as_json: bool, **arguments: Any) -> None:
-    """Calls the function `job` of the module `jobs.<job>`, whose parameters are the command's."""
+@app.command(
+    epilog="Example: gaitfuse submit --address http://localhost:8265 -- train fusion --data "
+    "s3://bucket/walkers --name first"
+)
+def submit(
+    command: Annotated[
+        list[str], Argument(metavar="-- COMMAND...", help="What you would type after `gaitfuse`.")
+    ],
+    address: Address = None,
+    wait: Annotated[bool, Option(help="Show its log, and exit with its status.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Run a command on a Ray cluster, with this code and your recipe files."""
+    _run("submit", display.show_job, **locals())
+
+
+@app.command(epilog="Example: gaitfuse status --address http://localhost:8265")
+def status(
+    job: Annotated[str | None, Argument(metavar="[JOB]", help="[default: all of them]")] = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Show the state of submitted jobs."""
+    _run("status", display.show_status, **locals())
+
+
+@app.command(epilog="Example: gaitfuse logs train-20270102-153000-1a2b --follow")
+def logs(
+    job: JobId,
+    address: Address = None,
+    follow: Annotated[
+        bool, Option("--follow", help="Go on until it ends, and exit with its status.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what a submitted job has printed."""
+    _run("logs", display.show_job if follow else display.show_logs, **locals())
+
+
+@app.command(epilog="Example: gaitfuse stop train-20270102-153000-1a2b")
+def stop(job: JobId, address: Address = None, as_json: Json = False) -> None:
+    """End a submitted job. The same command, with the same --name, resumes it."""
+    _run("stop", display.show_status, **locals())
+
+
+@app.command(epilog="Example: gaitfuse submit -- doctor --data s3://bucket/walkers --workers 8")
+def doctor(
+    data: Datasets = [],  # noqa: B006
+    workers: Annotated[int, Option(min=1, help="How many must fit.")] = 1,
+    device: DeviceChoice = "auto",
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Check that every node has the same versions, and reaches data, storage and tracker."""
+    _run("doctor", display.show_checks, **locals())
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Ends the process without a traceback, after a failure that is not the program's own."""
     try:
-        with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
-            result = getattr(import_module(f"jobs.{job}"), job)(**arguments)
+        yield
     except (InputError, ClusterError, OSError, RunFailed) as error:
         note(f"Error: {error}")
-        raise typer.Exit(1 if isinstance(error, RunFailed) else 2) from None
+        sys.exit(1 if isinstance(error, RunFailed) else 2)
     except KeyboardInterrupt:
         note("Interrupted.")
-        raise typer.Exit(130) from None
+        sys.exit(130)
+
+
+def _run(name: str, show: Callable[[Any], None], /, as_json: bool, **arguments: Any) -> None:
+    """Calls the function `name` of the module `jobs.<name>`, whose parameters are the command's."""
+    with explained(), redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+        result = getattr(import_module(f"jobs.{name}"), name)(**arguments)
     if as_json:
         print(json.dumps(asdict(result)))
     else:
         show(result)
+    raise typer.Exit(getattr(result, "exit_code", None) or 0)
 
 
 def main() -> None:

@@ -1,13 +1,21 @@
 """The arguments and options that several commands share."""
 
+import re
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from cluster.workers import Device
 
+
+def _worker_count(text: str) -> int | tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9]\d*)(?::([1-9]\d*))?", text)):
+        raise BadParameter("write a count such as 4, or a range such as 2:8")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
 DatasetPath = Annotated[str, Argument(metavar="DATASET", help="A folder, or an s3:// address.")]
-Data = Annotated[str, Option(metavar="DATASET", help="A folder made by `prepare`.")]
+Data = Annotated[str, Option(metavar="DATASET", help="Made by `prepare`.")]
 Model = Annotated[
     str,
     Argument(metavar="MODEL", help="models:/NAME/VERSION, models:/NAME@ALIAS, a run, or a folder."),
@@ -52,7 +60,8 @@ DeviceChoice = Annotated[Device, Option(help="auto takes GPUs if the cluster has
 Storage = Annotated[
     str | None,
     Option(
-        metavar="FOLDER", help="Where runs are kept.  [default: GAITFUSE_STORAGE or gaitfuse-runs]"
+        metavar="FOLDER",
+        help="For runs; may be s3://.  [default: GAITFUSE_STORAGE or gaitfuse-runs]",
     ),
 ]
 Precision = Annotated[
@@ -64,3 +73,19 @@ AllClips = Annotated[bool | None, Option(help="Average all of a tracklet's clips
 Flip = Annotated[bool | None, Option(help="Average each clip with its mirror image.")]
 Rerank = Annotated[bool | None, Option(help="Re-rank by k-reciprocal neighbours.")]
 CameraMean = Annotated[bool | None, Option(help="Subtract each camera's mean embedding.")]
+ElasticWorkers = Annotated[
+    str | None,
+    Option(
+        metavar="N|FEWEST:MOST",
+        help="A range follows the cluster.  [default: one for each GPU, or one on CPU]",
+        parser=_worker_count,
+    ),
+]
+EmbeddingWorkers = Annotated[
+    int | None, Option(min=1, help="Embed on Ray.  [default: in this process, unless submitted]")
+]
+Address = Annotated[
+    str | None,
+    Option(metavar="URL", help="The cluster's job server.  [default: RAY_API_SERVER_ADDRESS]"),
+]
+JobId = Annotated[str, Argument(metavar="JOB", help="As `submit` or `status` gives it.")]

@@ -37,7 +37,7 @@ def without_repeats() -> Iterator[None]:
 class Bar:
     """A progress bar on a terminal, and an occasional line in a log."""
 
-    def __init__(self, display: Progress, title: str, total: int) -> None:
+    def __init__(self, display: Progress, title: str, total: int | None) -> None:
         self.display = display
         self.task_id = display.add_task(title, total=total, detail="")
         self.last_line = time.monotonic()
@@ -49,12 +49,13 @@ class Bar:
         if is_due and not errors.is_terminal:
             self.last_line = time.monotonic()
             left = f"{timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
-            parts = (f"{task.description} {task.completed}/{task.total}", left, detail)
+            done = f"{task.completed}/{task.total}".removesuffix("/None")
+            parts = (f"{task.description} {done}", left, detail)
             note("  ".join(filter(None, parts)))
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Bar]:
+def progress(title: str, total: int | None) -> Iterator[Bar]:
     display = Progress(
         TextColumn("{task.description}"),
         BarColumn(bar_width=20),

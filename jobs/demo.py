@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cluster.session import ray_session
+from data_prep.storage import local_path
 from data_prep.walkers import write_walkers
 from jobs.console import note
 from jobs.evaluate import evaluate
@@ -32,7 +33,7 @@ class DemoResult:
 
 def demo(*, storage: str | Path | None = None) -> DemoResult:
     """Leaves a dataset, a run and a version of the model `demo` in the storage folder."""
-    root = storage_folder(storage)
+    root = local_path(str(storage_folder(storage)))
     root.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="demo-", dir=root))
     source, dataset = folder / "source", folder / "walkers"

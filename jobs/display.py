@@ -1,5 +1,6 @@
 """Each command's result, for people to read."""
 
+import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,12 +9,15 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from jobs.demo import DemoResult
+    from jobs.doctor import DoctorResult
     from jobs.embed import EmbedResult
     from jobs.export import ExportResult
     from jobs.inspect import Summary
+    from jobs.logs import JobResult, Logs
     from jobs.promote import PromoteResult
     from jobs.register import RegisterResult
     from jobs.search import SearchResult
+    from jobs.status import Status
     from jobs.train import TrainResult
     from jobs.train_splits import SplitsResult
     from jobs.tune import TuneResult
@@ -21,7 +25,8 @@ if TYPE_CHECKING:
     from reid_models.scores import Scores
 
 SKIPPED_SHOWN = 5
-WORDS = ("split", "queries", "Variant", "person", "camera", "tracklet")  # columns, aligned left
+WORDS = {"split", "queries", "Variant", "person", "camera", "tracklet"}  # columns, aligned left
+WORDS |= {"job", "state", "started", "command", "node"}
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -169,6 +174,37 @@ def show_demo(result: "DemoResult") -> None:
     show_scores(result.scores)
     out.print()
     show_training(result.training)
+
+
+def show_job(result: "JobResult") -> None:
+    print(result.job + "\n" if result.exit_code is None else result.output, end="")
+
+
+def show_logs(result: "Logs") -> None:
+    print(result.log, end="")
+
+
+def show_status(result: "Status") -> None:
+    rows = [
+        [
+            job.id,
+            job.state + f" ({job.exit_code})" * (job.state == "failed"),
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)),
+            job.command,
+        ]
+        for job in result.jobs
+    ]
+    _table(["job", "state", "started", "command"], rows)
+
+
+def show_checks(result: "DoctorResult") -> None:
+    _table(["node", "CPUs", "GPUs"], [[str(n), str(n.cpus), str(n.gpus)] for n in result.nodes])
+    out.print()
+    for check in result.checks:
+        verdict = "ok" if not check.problem else "FAILED" if check.is_fatal else "note"
+        out.print(f"{verdict:7}{check.subject}")
+        for line in check.problem.splitlines():
+            out.print(f"{'':9}{line}")
 
 
 def _points(metrics: "Metrics") -> list[str]:

@@ -1,14 +1,13 @@
 """`gaitfuse embed`: one vector a tracklet, as an embedding table."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from cluster.session import ray_session
-from cluster.workers import cluster_nodes, plan_workers, running_gpus
+from cluster.workers import cluster_nodes, plan_pool, plan_workers, running_cpus, running_gpus
 from data_prep.dataset import Dataset, Tracklets
 from data_prep.errors import InputError, suggest
 from data_prep.labels import SPLITS, TEST_SPLITS, Labels
@@ -17,7 +16,9 @@ from jobs.console import progress
 from jobs.divisions import choose_divisions, divided, division_key
 from jobs.embedding_table import ROWS_AT_ONCE, Embeddings, Provenance, write_table
 from jobs.model_source import load_model
+from jobs.preflight import Needs, checked_session
 from jobs.selection import seen_test_people, usable
+from jobs.shipment import shipment
 from jobs.workspace import storage_folder
 from reid_models.embedder import Embedder
 from reid_models.precision import Precision, default_device
@@ -25,6 +26,7 @@ from reid_models.protocols import TestOptions
 from reid_models.saved_model import SavedModel
 
 BLOCKS_PER_WORKER = 4  # at least, so that none waits long for the last
+MOST_WORKERS = 16  # by default; more take longer to start than to embed a benchmark
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,23 @@ def embed(
         seen_test_people=seen_test_people(dataset, description),
         left_out=len(left_out & set(dataset.in_splits(*TEST_SPLITS))),
     )
-    with ray_session() if workers else nullcontext(), written_whole(path) as partial:
-        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision, workers)
+    needs = Needs([stored.path])
+    with embedding_session(workers, needs) as count, written_whole(path) as partial:
+        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision, count)
         width = write_table(partial, blocks, provenance)
     applied = options.changed(rerank=False, remove_camera_mean=False).names()
     return EmbedResult(str(path), len(tracklets), len(left_out), width, applied)
+
+
+@contextmanager
+def embedding_session(workers: int | None, needs: Needs) -> Iterator[int | None]:
+    """How many workers embed, if any. A submitted job takes the cluster, and not just its head."""
+    if not (workers or shipment().is_submitted):
+        yield None
+        return
+    with checked_session(needs):
+        cluster = cluster_nodes(), running_cpus(), running_gpus()
+        yield workers or plan_pool(*cluster, "auto", MOST_WORKERS).count
 
 
 def embedded_blocks(

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from data_prep.errors import InputError, suggest
 from data_prep.labels import LABEL_COLUMNS, REQUIRED_LABELS, SPLITS, TEST_SPLITS, Labels
 from data_prep.schema import LABEL_FIELDS, check_version
+from data_prep.storage import Location, open_file
 from reid_models.protocols import Division, Protocol, TestOptions
 
 FORMAT_VERSION = 1
@@ -60,14 +61,14 @@ def write_table(
     return width
 
 
-def read_provenance(path: Path) -> Provenance:
+def read_provenance(path: Location) -> Provenance:
     with _opened(path) as file:
         stored = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"{}")
     check_version(path, json.loads(stored).get("format_version", 0), FORMAT_VERSION)
     return Provenance.model_validate_json(stored)
 
 
-def read_test_rows(path: Path, protocol: Protocol) -> tuple[list[Labels], Embeddings]:
+def read_test_rows(path: Location, protocol: Protocol) -> tuple[list[Labels], Embeddings]:
     """The query and gallery rows. Other rows' embeddings are never held in memory together."""
     with _opened(path) as file:
         names = _column_names(path, file.schema_arrow)
@@ -78,7 +79,7 @@ def read_test_rows(path: Path, protocol: Protocol) -> tuple[list[Labels], Embedd
 
 
 def similarities_to(
-    path: Path, query: NDArray[np.float32]
+    path: Location, query: NDArray[np.float32]
 ) -> tuple[list[Labels], NDArray[np.float32]]:
     """Of each row but the junk, in a table that `embed` wrote. It is read a block at a time."""
     with _opened(path) as file:
@@ -90,11 +91,14 @@ def similarities_to(
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _opened(path: Location) -> Iterator[pq.ParquetFile]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Write one with `gaitfuse embed`.")
     try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+        with (
+            pa.OSFile(str(path)) if isinstance(path, Path) else open_file(path) as source,
+            pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20) as file,
+        ):
             yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(
@@ -103,7 +107,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
-def _column_names(path: Path, schema: pa.Schema) -> dict[str, str]:
+def _column_names(path: Location, schema: pa.Schema) -> dict[str, str]:
     names = {name.strip().lower(): name for name in schema.names}
     for column in (*REQUIRED_LABELS, "embedding"):
         if column not in names:
@@ -113,7 +117,7 @@ def _column_names(path: Path, schema: pa.Schema) -> dict[str, str]:
     return names
 
 
-def _labels(path: Path, file: pq.ParquetFile, names: dict[str, str]) -> list[Labels]:
+def _labels(path: Location, file: pq.ParquetFile, names: dict[str, str]) -> list[Labels]:
     present = [column for column in LABEL_COLUMNS if column in names]
     table, columns = file.read([names[column] for column in present]), {}
     for column in present:
@@ -133,7 +137,11 @@ def _labels(path: Path, file: pq.ParquetFile, names: dict[str, str]) -> list[Lab
 
 
 def _embeddings(
-    path: Path, file: pq.ParquetFile, column: str, labels: list[Labels], wanted: NDArray[np.bool_]
+    path: Location,
+    file: pq.ParquetFile,
+    column: str,
+    labels: list[Labels],
+    wanted: NDArray[np.bool_],
 ) -> Embeddings:
     result, read, filled = np.empty((0, 0), np.float32), 0, 0
     for batch in file.iter_batches(ROWS_READ, columns=[column], use_threads=False):

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from data_prep.dataset import Dataset
+from data_prep.errors import InputError, first_line
 from data_prep.labels import TEST_SPLITS
-from data_prep.storage import output_file, written_whole
+from data_prep.storage import Location, output_file, write_whole
 from jobs.console import note
 from jobs.divisions import Split, choose_divisions, divided, division_key
-from jobs.embed import embedded_blocks
+from jobs.embed import embedded_blocks, embedding_session
 from jobs.model_source import load_model
+from jobs.preflight import Needs
 from jobs.report import Evaluation, render_report
 from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people, usable
@@ -38,6 +40,7 @@ def evaluate(
     rerank: bool | None = None,
     remove_camera_mean: bool | None = None,
     precision: Precision = "auto",
+    workers: int | None = None,
     report: str | Path | None = None,
     pictures: bool = True,
     overwrite: bool = False,
@@ -53,7 +56,8 @@ def evaluate(
     options = description.test.changed(
         all_clips=all_clips, flip=flip, rerank=rerank, remove_camera_mean=remove_camera_mean
     )
-    evaluation = examine(str(model), found.model, dataset, divisions, options, precision)
+    with embedding_session(workers, Needs([dataset.path])) as count:
+        evaluation = examine(str(model), found.model, dataset, divisions, options, precision, count)
     path = path or report_path(root, evaluation)
     return publish(evaluation, found.run, description.step, path, pictures)
 
@@ -65,6 +69,7 @@ def examine(
     divisions: list[Division],
     options: TestOptions,
     precision: Precision,
+    workers: int | None = None,
 ) -> Evaluation:
     """Embeds each tracklet once, however many of the splits test it."""
     description, parts = model.description, [divided(dataset, each) for each in divisions]
@@ -75,7 +80,7 @@ def examine(
     tracklets = usable(dataset, asked, description.reader, "test")
     protocol = PROTOCOLS[divisions[0].protocol]
     rankings = [Ranking([part.labels[i] for i in tracklets], protocol) for part in parts]
-    blocks = embedded_blocks(model, dataset, tracklets, options, precision)
+    blocks = embedded_blocks(model, dataset, tracklets, options, precision, workers)
     embeddings = np.concatenate([embeddings for _, embeddings in blocks])
     return Evaluation(
         model=name,
@@ -93,7 +98,7 @@ def publish(
     evaluation: Evaluation,
     run: "Run | None",
     step: int,
-    report: Path | None = None,
+    report: Location | None = None,
     pictures: bool = True,
 ) -> Scores:
     """Logs the scores to `run`, and with them a report if there is a file to write it to."""
@@ -104,22 +109,21 @@ def publish(
             for condition, each in scores.conditions.items()
             for name, value in each.metrics().items()
         }
-        run.log_metrics([(step, {"/".join(["test", *parts, k]): v for k, v in figures.items()})])
+        run.log_metrics(step, {"/".join(["test", *parts, k]): v for k, v in figures.items()})
     if report is None:
         return scores
     page = render_report(evaluation, pictures)
     if run:
         run.log_text(page, f"reports/{'-'.join(parts)}.html")
     try:
-        with written_whole(report) as partial:
-            partial.write_text(page, "utf-8")
-    except OSError as error:  # no reason to lose the scores
-        note(f"Cannot write the report {report}: {error.strerror}. Name a file with --report.")
+        write_whole(report, page)
+    except (InputError, OSError) as error:  # no reason to lose the scores
+        note(f"Cannot write the report {report}: {first_line(error)}. Name a file with --report.")
         return scores
     return replace(scores, report=str(report))
 
 
-def report_path(storage: Path, evaluation: Evaluation) -> Path:
+def report_path(storage: Location, evaluation: Evaluation) -> Location:
     return storage / "reports" / f"{stamp()}-{evaluation.scores.protocol}.html"
 
 

@@ -8,8 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_prep.errors import InputError
+from data_prep.storage import S3, Location, local_copy, locate, text_of
 from jobs.workspace import RUN_ID_FILE, run_folder
-from reid_models.saved_model import CARD, DESCRIPTION, SavedModel, weights_sha256
+from reid_models.saved_model import (
+    CARD,
+    CARD_PAGE,
+    DESCRIPTION,
+    WEIGHTS,
+    SavedModel,
+    weights_sha256,
+)
 
 if TYPE_CHECKING:
     from jobs.tracking import Run
@@ -24,23 +32,24 @@ class FoundModel:
     run: "Run | None"  # that trained it; None for a folder
 
 
-def load_model(name: str | Path, storage: Path) -> FoundModel:
+def load_model(name: str | Path, storage: Location) -> FoundModel:
     """A folder, `models:/name/3`, `models:/name@alias`, `runs:/id/model`, or a run's name or id."""
     with opened_model(name, storage) as (_, found):
         return found
 
 
 @contextmanager
-def opened_model(name: str | Path, storage: Path) -> Iterator[tuple[Path, FoundModel]]:
+def opened_model(name: str | Path, storage: Location) -> Iterator[tuple[Path, FoundModel]]:
     """Also the model's folder, which may be a copy that ends with the block."""
-    address, folder = str(name), Path(name).expanduser()
+    address = str(name)
     if not address.startswith(("models:/", "runs:/")):
-        run_id_file = run_folder(storage, address) / RUN_ID_FILE
-        if (folder / DESCRIPTION).is_file():
-            yield folder, _read(folder, str(folder.resolve()), None)
+        place = locate(address) if address.startswith(S3) else Path(name).expanduser().resolve()
+        if (place / DESCRIPTION).is_file():
+            with local_copy(place, (DESCRIPTION, WEIGHTS, CARD, CARD_PAGE)) as folder:
+                yield folder, _read(folder, str(place), None)
             return
-        if run_id_file.is_file():
-            address = f"runs:/{run_id_file.read_text()}/model"
+        if "/" not in address and (run_id := text_of(run_folder(storage, address) / RUN_ID_FILE)):
+            address = f"runs:/{run_id}/model"
         elif re.fullmatch(r"[0-9a-f]{32}", address):
             address = f"runs:/{address}/model"
         else:

@@ -6,7 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cluster.session import ray_session
 from cluster.workers import Device, cluster_nodes, plan_pool, running_cpus, running_gpus
 from data_prep.appending import new_tracklets
 from data_prep.dataset import Dataset
@@ -21,6 +20,8 @@ from data_prep.shards import Receipt
 from data_prep.storage import explaining_s3, locate
 from jobs.console import note, progress
 from jobs.inspect import Summary, summarise
+from jobs.preflight import Needs, checked_session
+from jobs.pretrained import unpack_pretrained
 
 if TYPE_CHECKING:
     from data_prep.pipeline import Pool
@@ -68,7 +69,7 @@ def prepare(
             tasks = draft.plan(found, model)
             if finished := len(draft.plans) - sum(map(len, tasks)):
                 note(f"Resuming: {finished} of {len(draft.plans)} shards are written already.")
-            with ray_session():
+            with checked_session(Needs([origin], [target])):
                 _write(draft, tasks, model, device)
             draft.seal(found)
         return summarise(Dataset(target))
@@ -125,6 +126,7 @@ def _load_segmenter(model: str) -> Segment:
     """Runs in a worker, so that the command itself needs no PyTorch."""
     from reid_models.serving import load_segmenter
 
+    unpack_pretrained()
     remedy = "Name a SAM 2 model or its folder as --segmenter, or go without masks: --no-segment."
     return load_segmenter(model, remedy)
 

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from data_prep.errors import InputError, suggest
+from jobs.settings_files import parse_yaml, read_settings
 from reid_models.augment import AugmentConfig
 from reid_models.batch import DataConfig
 from reid_models.config import Config
@@ -29,7 +30,6 @@ from reid_models.sampling import BatchShape
 from reid_models.saved_model import Description
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
-MAX_BYTES = 100_000
 
 Settings = dict[str, Any]
 Several = Annotated[int, Field(ge=2, le=1024)]
@@ -109,12 +109,9 @@ def _validated(settings: Settings) -> Recipe:
 
 
 def _read(name: str, folder: Path, extended_by: tuple[Path, ...], inherited: Settings) -> Settings:
-    path = BUILT_IN.get(name) or (folder / Path(name).expanduser()).resolve()
-    if not path.is_file():
-        raise InputError(f"'{name}' is no built-in recipe and no file. {suggest(name, BUILT_IN)}")
+    path, settings = read_settings("recipe", name, folder, BUILT_IN)
     if path in extended_by:
         raise InputError(f"{path} extends itself. Remove one 'extends'.")
-    settings = parse_yaml(path.read_bytes(), path) if path.stat().st_size <= MAX_BYTES else None
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a recipe. Begin one with a line such as 'extends: mie'.")
     parent = settings.pop("extends", None)
@@ -126,13 +123,6 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...], inherited: Set
             "model. Use a recipe for that."
         )
     return settings | inherited if name in BUILT_IN else settings
-
-
-def parse_yaml(text: str | bytes, source: object) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{source} is not valid YAML: {error}") from error
 
 
 def dotted(settings: Settings) -> Settings:

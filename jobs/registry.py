@@ -12,10 +12,10 @@ from mlflow.exceptions import MlflowException
 
 from data_prep.errors import InputError, suggest
 from jobs.packaging import WEIGHTS_FOLDER, package_model
-from jobs.tracking import Run, Tracker
+from jobs.tracking import Run, Tracker, unless_taken
 from reid_models.saved_model import CARD_PAGE, Description, weights_sha256
 
-MISSING, TAKEN = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
+MISSING = "RESOURCE_DOES_NOT_EXIST"
 LONGEST_DESCRIPTION = 5_000  # MLflow's column
 
 
@@ -75,11 +75,8 @@ class Registry:
             **({"parent": description.parent} if description.parent else {}),
         }
         with self.tracker.lock:
-            try:
+            with unless_taken():
                 self.client.create_registered_model(name)
-            except MlflowException as error:
-                if error.error_code != TAKEN:
-                    raise
             # By location: MLflow would look `models:/ID` up in the default tracker, not this one.
             return self.client.create_model_version(
                 name,

@@ -1,6 +1,6 @@
 """A run's folder, by which the same --name finds it again."""
 
-import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,34 +9,36 @@ from pathlib import Path
 import yaml
 
 from data_prep.errors import InputError
-from data_prep.storage import locked, written_whole
-from jobs.checkpoint import OPTIMIZER, PROGRESS, Saved
+from data_prep.locks import locked
+from data_prep.storage import Location, copy_file, text_of, write_whole
+from jobs.checkpoint_store import CheckpointStore
 from jobs.recipe import dotted
 from jobs.train_plan import TrainingPlan
 from jobs.workspace import RUN_ID_FILE
-from reid_models.saved_model import Description
+from reid_models.saved_model import DESCRIPTION, WEIGHTS, Description
 
 RECIPE, PLAN, RESULT = "recipe.yaml", "plan.json", "result.json"
-CHECKPOINTS = "checkpoints"
+# They fit a run to its hardware, and may change when it resumes.
+FREE_KEYS = ("train.accumulate", "train.checkpoint_minutes", "train.cuda_graph")
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @property
-    def model(self) -> Path:
+    def model(self) -> Location:
         return self.path / "model"
 
-    def checkpoint(self, saved: Saved) -> Path:
-        return self.path / CHECKPOINTS / saved.name
+    @property
+    def checkpoints(self) -> CheckpointStore:
+        return CheckpointStore(self.path / "checkpoints")
 
     def read(self, name: str) -> str | None:
-        return (self.path / name).read_text("utf-8") if (self.path / name).is_file() else None
+        return text_of(self.path / name)
 
     def write(self, name: str, text: str) -> None:
-        with written_whole(self.path / name) as partial:
-            partial.write_text(text, "utf-8")
+        write_whole(self.path / name, text)
 
     def check(self, plan: TrainingPlan, may_be_finished: bool = False) -> None:
         """Refuses a name that is taken, unless by this very run."""
@@ -46,7 +48,7 @@ class RunFolder:
         if not begun or (self.read(RESULT) and not may_be_finished):
             raise InputError(f"The run '{name}' exists, in {self.path}. Choose another --name.")
         old, new = dotted(yaml.safe_load(self.read(RECIPE) or "{}")), plan.recipe.flattened()
-        changes = [f"{key}={old[key]}" for key in old if old[key] != new.get(key)]
+        changes = [f"{k}={old[k]}" for k in old if k not in FREE_KEYS and old[k] != new.get(k)]
         if changes or Description.model_validate_json(begun) != plan.description:
             was = ", ".join(changes[:3]) or "other data, or another protocol or --init"
             raise InputError(
@@ -62,11 +64,17 @@ class RunFolder:
             self.write(PLAN, plan.description.model_dump_json())
             yield
 
-    def keep_as_model(self, saved: Saved) -> None:
-        rest = shutil.ignore_patterns(OPTIMIZER, PROGRESS)
-        shutil.copytree(self.checkpoint(saved), self.model, ignore=rest, dirs_exist_ok=True)
+    @contextmanager
+    def making_model(self, step: int | None = None) -> Iterator[Path]:
+        """The run's model as a local folder, from the checkpoint of `step` if that is given.
 
-    def finish(self, result: str) -> None:
-        self.write(RESULT, result)
-        for state in self.path.glob(f"{CHECKPOINTS}/*/{OPTIMIZER}"):  # twice the weights' size
-            state.unlink()
+        What the block adds to the folder is kept.
+        """
+        with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch:
+            local = self.model if isinstance(self.model, Path) else Path(scratch, "model")
+            source = self.checkpoints.place(step) if step else self.model
+            for name in (WEIGHTS, DESCRIPTION) if source != local else ():
+                copy_file(source / name, local / name)
+            yield local
+            for file in local.iterdir() if local != self.model else ():
+                copy_file(file, self.model / file.name)

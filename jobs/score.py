@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_prep.errors import InputError
-from data_prep.storage import local_path
+from data_prep.storage import Location, locate
 from jobs.embedding_table import read_provenance, read_test_rows
 from reid_models.protocols import PROTOCOLS, Division, Protocol, protocol_named
 from reid_models.ranking import Ranking
@@ -19,7 +19,7 @@ def score(
     remove_camera_mean: bool | None = None,
 ) -> Scores:
     """What is left at None is as `embed` had it, and otherwise cross-camera with no options."""
-    path = local_path(table)
+    path = locate(table)
     provenance = read_provenance(path)
     made_for = PROTOCOLS[provenance.division.protocol]
     rules = protocol_named(protocol) if protocol else made_for
@@ -44,7 +44,7 @@ def refuse_seen_people(seen: list[str], trained: Division | None = None) -> None
         )
 
 
-def _check_same_people(path: Path, made_for: Protocol, asked: Protocol) -> None:
+def _check_same_people(path: Location, made_for: Protocol, asked: Protocol) -> None:
     """`embed` checked only its own protocol's test people against those that the model saw."""
     if asked is not made_for and (asked.split_of or asked.has_numbered_splits):
         raise InputError(

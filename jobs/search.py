@@ -10,7 +10,7 @@ from data_prep.errors import InputError
 from data_prep.footage import Footage
 from data_prep.labels import Labels
 from data_prep.layouts.source import FolderTracklet, ImageFolder, number_images
-from data_prep.storage import file_names, local_path, output_file, written_whole
+from data_prep.storage import file_names, local_path, locate, output_file, written_whole
 from jobs.console import note
 from jobs.contact_sheet import draw_ranking
 from jobs.embedding_table import Provenance, read_provenance, similarities_to
@@ -53,7 +53,7 @@ def search(
     storage: str | Path | None = None,
 ) -> SearchResult:
     """`data` has the gallery's pictures, by default where it lay when it was embedded."""
-    root, table = storage_folder(storage), local_path(gallery)
+    root, table = storage_folder(storage), locate(gallery)
     path = output_file(picture, overwrite) if picture else root / "searches" / f"{stamp()}.png"
     provenance, tracklet = read_provenance(table), _query(local_path(query), masks)
     found = load_model(model, root)

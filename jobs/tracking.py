@@ -1,60 +1,63 @@
 """MLflow, through one client, so that no global state of the caller's is touched."""
 
-import hashlib
 import json
 import logging
 import os
 import shlex
-import shutil
-import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cache
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
+from typing import TYPE_CHECKING, cast
+from urllib.parse import quote
 
 import mlflow
+from boto3.exceptions import Boto3Error
+from botocore.exceptions import BotoCoreError, ClientError
 from filelock import FileLock
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Experiment, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from requests import RequestException
 
 from cluster.session import environment
 from data_prep.errors import InputError
+from data_prep.storage import Location
+from jobs.code_version import code_version
 from jobs.console import note
+from jobs.tracker_address import is_local, is_server, public, tracking_uri, without_secrets
 
 if TYPE_CHECKING:
     from data_prep.dataset import Tracklets
     from jobs.recipe import Recipe
 
-PACKAGES = ("cluster", "data_prep", "jobs", "reid_models")
 FEW_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}  # by default a wrong address takes minutes
+# MLflow lets the errors of its artifact stores through.
+REFUSALS = (MlflowException, Boto3Error, BotoCoreError, ClientError, RequestException)
 
 
 class Tracker:
-    def __init__(self, storage: Path, create: bool = True) -> None:
+    def __init__(self, storage: Location, create: bool = True) -> None:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
-        given, database = os.environ.get("MLFLOW_TRACKING_URI"), storage / "mlflow.db"
-        self.uri = given or f"sqlite:///{quote(str(database))}"
-        self.artifacts = None if given else (storage / "artifacts").as_uri()
-        if not (given or create or database.exists()):
-            raise InputError(
-                f"{storage} holds no runs or models. Name the folder that `train` used with "
-                "--storage, or set MLFLOW_TRACKING_URI."
-            )
-        storage.mkdir(parents=True, exist_ok=True)
-        # Two processes that create the same SQLite database at once leave it broken.
-        self.lock = FileLock(storage / ".mlflow.lock")
+        logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs every retry
+        self.given = tracking_uri()
+        self.uri = self.given or _own_database(storage, create)
+        self.artifacts: str | None = None  # as the tracker likes
+        if not self.given or not (isinstance(storage, Path) or is_server(self.uri)):
+            self.artifacts = (storage / "artifacts").as_uri()
+        self.lock: AbstractContextManager[object] = nullcontext()
+        if is_local(self.uri) and isinstance(storage, Path):
+            storage.mkdir(parents=True, exist_ok=True)
+            # Two processes that create the same SQLite database at once leave it broken.
+            self.lock = FileLock(storage / ".mlflow.lock")
         with self.lock, self.explaining(), environment(FEW_RETRIES):
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             self.client.search_registered_models(max_results=1)
 
     def ui(self) -> str:
-        if self.artifacts is None:
-            return self._public_uri()
+        if self.given:
+            return public(self.given)
         program = Path(sys.executable).with_name("mlflow")
         words = [str(program), "ui", "--backend-store-uri", self.uri]
         return f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(words)}"
@@ -98,57 +101,75 @@ class Tracker:
 
     def _experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "gaitfuse")
-        with self.lock:
-            if found := self.client.get_experiment_by_name(name):
-                return found.experiment_id
-            return self.client.create_experiment(name, self.artifacts)
-
-    def _public_uri(self) -> str:
-        parts = urlsplit(self.uri)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        if not self.client.get_experiment_by_name(name):
+            with self.lock, unless_taken():
+                self.client.create_experiment(name, self.artifacts)
+        return cast(Experiment, self.client.get_experiment_by_name(name)).experiment_id
 
     @contextmanager
     def explaining(self, what: str = "Cannot use the tracker") -> Iterator[None]:
         try:
             yield
-        except MlflowException as error:
-            secret = urlsplit(self.uri).password
-            reason = error.message.replace(secret, "***") if secret else error.message
+        except REFUSALS as error:
             raise InputError(
-                f"{what} at {self._public_uri()}: {reason}\nCheck the name, --storage and "
-                "MLFLOW_TRACKING_URI."
+                f"{what} at {public(self.uri)}: {without_secrets(str(error), self.uri)}\nCheck the "
+                "name, --storage, and MLFLOW_TRACKING_URI with its credentials."
             ) from None
+
+
+def _own_database(storage: Location, create: bool) -> str:
+    if not isinstance(storage, Path):
+        raise InputError(
+            f"MLflow's own database cannot lie in {storage}. Start `mlflow server`, and set "
+            "MLFLOW_TRACKING_URI to its address."
+        )
+    if not (create or (storage / "mlflow.db").exists()):
+        raise InputError(
+            f"{storage} holds no runs or models. Name the folder that `train` used with "
+            "--storage, or set MLFLOW_TRACKING_URI."
+        )
+    return f"sqlite:///{quote(str(storage / 'mlflow.db'))}"
+
+
+@contextmanager
+def unless_taken() -> Iterator[None]:
+    """Another command may create the same thing first."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def metrics_at(step: int, values: Mapping[str, float]) -> list[Metric]:
+    now = int(1000 * time.time())
+    return [Metric(name, value, now, step) for name, value in values.items()]
 
 
 class Run:
     def __init__(self, client: mlflow.MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
 
-    def log_metrics(self, by_step: Sequence[tuple[int, Mapping[str, float]]]) -> bool:
-        """Whether MLflow took them. Failing to record a result is no reason to lose it."""
-        now = int(1000 * time.time())
-        metrics = [Metric(k, v, now, step) for step, values in by_step for k, v in values.items()]
-        try:
-            self.client.log_batch(self.id, metrics)
-        except MlflowException as error:
-            note(f"MLflow did not take the metrics ({error.error_code}).")
-            return False
-        return True
+    def log_metrics(self, step: int, values: Mapping[str, float]) -> None:
+        with self._storing("the scores"):
+            self.client.log_batch(self.id, metrics_at(step, values))
 
     def log_text(self, text: str, path: str) -> None:
         with self._storing(path):
             self.client.log_text(self.id, text, path)
 
-    def log_file(self, path: Path) -> None:
-        with self._storing(path.name):
-            self.client.log_artifact(self.id, str(path))
+    def log_file(self, name: str, contents: bytes) -> None:
+        with self._storing(name), tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, name).write_bytes(contents)
+            self.client.log_artifact(self.id, str(Path(scratch, name)))
 
     @contextmanager
-    def _storing(self, path: str) -> Iterator[None]:
+    def _storing(self, what: str) -> Iterator[None]:
+        """Failing to record a result is no reason to lose it."""
         try:
             yield
-        except (MlflowException, OSError) as error:
-            note(f"MLflow did not take {path} ({type(error).__name__}).")
+        except (*REFUSALS, OSError) as error:
+            note(f"MLflow did not take {what} ({type(error).__name__}).")
 
     def last_step(self, metric: str) -> int:
         return max((m.step for m in self.client.get_metric_history(self.id, metric)), default=0)
@@ -160,9 +181,10 @@ class Run:
         return dict(self.client.get_run(self.id).data.metrics)
 
     def end(self, status: str, tags: Mapping[str, str] = {}) -> None:
-        if tags:
-            self.client.log_batch(self.id, tags=[RunTag(key, text) for key, text in tags.items()])
-        self.client.set_terminated(self.id, status)
+        with self._storing("the run's end"):
+            if tags:
+                self.client.log_batch(self.id, tags=[RunTag(*pair) for pair in tags.items()])
+            self.client.set_terminated(self.id, status)
 
     def __enter__(self) -> "Run":
         return self
@@ -171,20 +193,3 @@ class Run:
         """The run ends in the state that the block does."""
         was_stopped = kind in (KeyboardInterrupt, SystemExit)
         self.end("KILLED" if was_stopped else "FAILED" if kind else "FINISHED")
-
-
-@cache
-def code_version() -> dict[str, str]:
-    """The release, a hash of the source as it ran, and the commit if that is a checkout."""
-    root = Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    for path in sorted(path for package in PACKAGES for path in (root / package).rglob("*.py")):
-        digest.update(path.read_bytes())
-    tags = {"gaitfuse.version": version("gaitfuse"), "gaitfuse.source_sha256": digest.hexdigest()}
-    if (root / ".git").exists() and shutil.which("git"):
-        head = subprocess.run(
-            ["git", "rev-parse", "HEAD"], cwd=root, capture_output=True, text=True
-        )
-        if head.returncode == 0:
-            tags["mlflow.source.git.commit"] = head.stdout.strip()
-    return tags

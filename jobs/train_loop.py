@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 
@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from data_prep.errors import Diverged
-from jobs.checkpoint import Checkpoint, Progress, Report, Restart, Saved
+from jobs.checkpoint import Checkpoint, Progress, Restart
+from jobs.events import Report, Saved
 from jobs.selection import as_test
 from jobs.train_plan import TrainingPlan
 from reid_models.calibration import fit_whitenings
@@ -28,18 +29,28 @@ STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
 
 
 def training_events(
-    plan: TrainingPlan, device: torch.device, restart: Restart | None = None
+    plan: TrainingPlan,
+    device: torch.device,
+    restart: Restart | None = None,
+    wants_checkpoint: Callable[[], bool] = lambda: False,
 ) -> Generator[Report | Checkpoint, None, None]:
     """Trains. Every worker yields the same kinds of event at the same steps."""
     recipe, network, batches = plan.recipe, plan.initial_model(), plan.batches()
     trainer, done, best = plan.trainer(network, device), 0, None
+    reports: list[Report] = []
+    validated: list[Saved] = []
     if restart:
         network.load_state_dict(restart.weights)
         trainer.restore(restart.optimizer)
         done, best = restart.progress.latest.step, restart.progress.best
+        reports, validated = [*restart.progress.reports], [*restart.progress.validated]
+        del restart  # three times the model's size
     for_whitening = plan.batches(recipe.model.inputs) if hasattr(network, "whitenings") else None
-    window, reports, waited = [], [], 0.0
-    with closing(_own_slices(batches, range(done, plan.steps), device)) as stream:
+    window, waited = [], 0.0
+    with (
+        plan.dataset.caching([*plan.training, *plan.validation]),
+        closing(_own_slices(batches, range(done, plan.steps), device)) as stream,
+    ):
         started = saved_at = time.perf_counter()
         for step in range(done + 1, plan.steps + 1):
             asked = time.perf_counter()
@@ -56,7 +67,8 @@ def training_events(
                 Report(step, len(window), losses, rate, time.perf_counter() - started, waited)
             )
             yield reports[-1]
-            if is_scheduled or _is_overdue(saved_at, recipe.train.checkpoint_minutes, device):
+            is_late = time.perf_counter() - saved_at > 60 * recipe.train.checkpoint_minutes
+            if is_scheduled or _for_any_worker(is_late or wants_checkpoint(), device):
                 _check_weights(network, step)
                 if for_whitening:
                     sample = _own_slices(
@@ -71,12 +83,10 @@ def training_events(
                 )
                 best = saved if saved.is_best else best
                 model = SavedModel(plan.description.model_copy(update={"step": step}), network)
-                yield Checkpoint(
-                    model,
-                    trainer.optimizer_state(),
-                    Progress(latest=saved, best=best, reports=reports),
-                )
-                reports, saved_at = [], time.perf_counter()
+                validated += [saved] if saved.validation else []
+                progress = Progress(latest=saved, best=best, reports=reports, validated=validated)
+                yield Checkpoint(model, trainer.optimizer_state(), progress)
+                saved_at = time.perf_counter()
             window, waited, started = [], 0.0, time.perf_counter()
 
 
@@ -85,10 +95,8 @@ def _own_slices(batches: TrainingBatches, steps: range, device: torch.device) ->
     return prefetch(read, steps, device)
 
 
-def _is_overdue(saved_at: float, minutes: float, device: torch.device) -> bool:
-    """For all workers alike, if it is for any."""
-    is_late = time.perf_counter() - saved_at > 60 * minutes
-    return bool(total(torch.tensor(float(is_late), device=device)))
+def _for_any_worker(is_true: bool, device: torch.device) -> bool:
+    return bool(total(torch.tensor(float(is_true), device=device)))
 
 
 def _judged(

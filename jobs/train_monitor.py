@@ -1,70 +1,49 @@
 """The driver's view of a run: it turns workers' events into a progress bar and MLflow metrics."""
 
-import time
 from collections.abc import Callable
 from statistics import fmean
 
-from jobs.checkpoint import Report, Saved
+from jobs.console import note
+from jobs.events import Notice, Report, Saved
+from jobs.outbox import Outbox
 from jobs.tracking import Run
 
-FLUSH_EVERY_S = 10
 RECENT_STEPS = 10
 
 
 class Monitor:
+    """After a restart it hears the run's whole history again, and logs only what is new."""
+
     def __init__(self, run: Run, advance: Callable[[int, str], None], batch_size: int) -> None:
         self.run, self.advance, self.batch_size = run, advance, batch_size
         self.reports: list[Report] = []
-        self.checkpoints: dict[int, Saved] = {}
-        self.unsent: list[tuple[int, dict[str, float]]] = []
-        self.logged = {Report: 0, Saved: 0}  # the last step of each; a restart repeats some
-        self.flushed = time.monotonic()
+        self.best, self.validated = Saved(0, None, False), ""
+        self.logged = {Report: run.last_step("lr"), Saved: run.last_step("validation/mAP")}
+        self.outbox = Outbox(run)
 
-    def skip_what_is_logged(self) -> None:
-        self.logged = {
-            Report: self.run.last_step("lr"),
-            Saved: self.run.last_step("validation/mAP"),
-        }
-
-    def hear(self, event: Report | Saved) -> None:
+    def hear(self, event: Report | Saved | Notice) -> None:
+        if isinstance(event, Notice):
+            note(event.text)
+            return
         metrics = self._saved(event) if isinstance(event, Saved) else self._reported(event)
         if metrics and event.step > self.logged[type(event)]:
             self.logged[type(event)] = event.step
-            self.unsent.append((event.step, metrics))
-        # A checkpoint holds the reports since the one before, so no more than those may wait.
-        if isinstance(event, Saved) or time.monotonic() - self.flushed > FLUSH_EVERY_S:
-            self.flush()
-
-    def flush(self) -> None:
-        if self.run.log_metrics(self.unsent):
-            self.unsent = []
-        self.flushed = time.monotonic()
-
-    @property
-    def best(self) -> Saved:
-        return self.checkpoints[
-            max(step for step, each in self.checkpoints.items() if each.is_best)
-        ]
-
-    @property
-    def latest(self) -> Saved | None:
-        return self.checkpoints[max(self.checkpoints)] if self.checkpoints else None
+            self.outbox.add(event.step, metrics)
 
     def _saved(self, event: Saved) -> dict[str, float]:
-        self.checkpoints[event.step] = event
-        figures = event.validation.metrics() if event.validation else {}
-        return {f"validation/{name}": value for name, value in figures.items()}
+        if event.is_best:
+            self.best = event
+        if not event.validation:
+            return {}
+        self.validated = f"  val mAP {100 * event.validation.mAP:.1f}"
+        return {f"validation/{name}": value for name, value in event.validation.metrics().items()}
 
     def _reported(self, event: Report) -> dict[str, float]:
         speed = event.steps * self.batch_size / event.seconds
         if (new_steps := event.step - (self.reports[-1].step if self.reports else 0)) > 0:
             self.reports.append(event)
-            detail = f"loss {event.losses['total']:.2f}  {speed:.0f} tracklets/s"
-            if validated := [
-                each.validation for each in self.checkpoints.values() if each.validation
-            ]:
-                detail += f"  val mAP {100 * validated[-1].mAP:.1f}"
-            self.advance(new_steps, detail)
+            loss = event.losses["total"]
+            self.advance(new_steps, f"loss {loss:.2f}  {speed:.0f} tracklets/s{self.validated}")
         return {f"loss/{name}": value for name, value in event.losses.items()} | {
             "lr": event.rate,
             "tracklets_per_second": speed,

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -40,6 +40,7 @@ class TrainingPlan:
     validation: list[int]
     borrowed_weights: dict[str, torch.Tensor]  # a parent's, or a view estimator's
     has_parents_views: bool = False
+    first_weights: dict[str, torch.Tensor] | None = None  # all of them; see `self_contained`
 
     @property
     def steps_per_epoch(self) -> int:
@@ -57,13 +58,21 @@ class TrainingPlan:
         """The same on every worker."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.recipe.seed)
-            network = self.description.build(load_pretrained=not self.description.parent)
-        if self.description.parent:
+            network = self.description.build(not (self.description.parent or self.first_weights))
+        if self.first_weights:
+            network.load_state_dict(self.first_weights)
+        elif self.description.parent:
             inherit(network, self.borrowed_weights, self.has_parents_views)
         else:
             network.load_state_dict(self.borrowed_weights, strict=False)
         freeze(network, self.recipe.train.freeze)
         return network
+
+    def self_contained(self) -> "TrainingPlan":
+        """With its first weights, so that workers need neither the model hub nor a local file."""
+        if self.first_weights:
+            return self
+        return replace(self, first_weights=self.initial_model().state_dict(), borrowed_weights={})
 
     def trainer(self, network: nn.Module, device: torch.device) -> Trainer:
         recipe = self.recipe

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster.workers import Device
+from cluster.workers import Device, WorkerCount
 from data_prep.dataset import Dataset
+from data_prep.errors import InputError
 from data_prep.labels import BENCHMARKS
+from data_prep.storage import Location
 from jobs.console import note
 from jobs.divisions import Data, open_datasets, training_data
 from jobs.model_source import FoundModel, load_model
+from jobs.preflight import Needs
 from jobs.recipe import Recipe, load_recipe
 from jobs.train_plan import TrainingPlan, plan_training, view_lender
 from jobs.workspace import check_name, storage_folder
@@ -23,10 +26,10 @@ class Setup:
     datasets: list[Dataset]
     protocol: str | None
     parent: FoundModel | None
-    workers: int | None
+    workers: WorkerCount
     device: Device
     register: str | None
-    storage: Path
+    storage: Location
 
     @classmethod
     def of(
@@ -36,7 +39,7 @@ class Setup:
         overrides: Sequence[str],
         protocol: str | None,
         init: str | Path | None,
-        workers: int | None,
+        workers: WorkerCount,
         device: Device,
         register: str | None,
         storage: str | Path | None,
@@ -49,23 +52,36 @@ class Setup:
         return cls(settings, open_datasets(data), protocol, parent, workers, device, register, root)
 
     def plan(self, recipe: Recipe, split: int | None) -> TrainingPlan:
-        if self.workers is not None:
-            recipe.train.batch_shape.check_workers(self.workers)
+        shape = recipe.train.batch_shape
+        if isinstance(self.workers, tuple):
+            fewest, most = self.workers
+            if fewest > most:
+                raise InputError(f"--workers is FEWEST:MOST. Write {most}:{fewest}.")
+            shape.check_workers(
+                max((n for n in shape.worker_counts() if fewest <= n <= most), default=most)
+            )
+        elif self.workers is not None:
+            shape.check_workers(self.workers)
         tracklets, divisions = training_data(self.datasets, self.protocol, split)
         source = None if self.parent else view_lender(recipe)
         lender = load_model(source, self.storage).model if source else None
         uses = [*map(_use, self.datasets)]
         return plan_training(recipe, tracklets, lender, divisions, self.parent, uses)
 
+    def needs(self) -> Needs:
+        return Needs([each.path for each in self.datasets], [self.storage], tracker=True)
 
-def check_model(plan: TrainingPlan) -> None:
-    plan.initial_model()  # fetches the weights once, and refuses sizes that do not fit
+
+def checked(plan: TrainingPlan) -> TrainingPlan:
+    """Fetches the pretrained weights, and refuses sizes that do not fit."""
+    plan = plan.self_contained()
     if plan.description.parent:
         note(f"Starting from {plan.description.parent}, with its model and data settings.")
-        return
+        return plan
     for key, value in plan.recipe.flattened().items():
         if key.endswith("weights") and value == RANDOM:
             note(f"Starting from random weights ({key}={RANDOM}).")
+    return plan
 
 
 def _use(dataset: Dataset) -> DataUse:

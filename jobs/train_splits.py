@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cluster.session import ray_session
-from cluster.workers import Device
+from cluster.workers import Device, WorkerCount
 from jobs.console import note, without_repeats
 from jobs.divisions import Data, choose_divisions, divided
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
+from jobs.preflight import checked_session
 from jobs.run_folder import RunFolder
 from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people
-from jobs.tracking import Run, Tracker
-from jobs.train import TrainResult, run_training
-from jobs.train_plan import TrainingPlan
-from jobs.train_setup import Setup, check_model
-from jobs.workspace import RUN_ID_FILE, run_folder, run_name
+from jobs.tracking import Tracker
+from jobs.train import TrainResult, run_training, tracked_run
+from jobs.train_setup import Setup, checked
+from jobs.workspace import run_folder, run_name
 from reid_models.scores import Scores
 
 
@@ -39,7 +38,7 @@ def train_splits(
     protocol: str | None = None,
     init: str | Path | None = None,
     name: str | None = None,
-    workers: int | None = None,
+    workers: WorkerCount = None,
     device: Device = "auto",
     register: str | None = None,
     pictures: bool = True,
@@ -57,11 +56,11 @@ def train_splits(
     for plan, folder, division in zip(plans, folders, divisions, strict=True):
         folder.check(plan, may_be_finished=True)
         refuse_seen_people(seen_test_people(divided(tested, division), plan.description))
-    check_model(plans[0])
+    checked(plans[0])
     tracker, runs, evaluations = Tracker(root), [], []
     with (
-        ray_session(),
-        _parent_run(tracker, RunFolder(run_folder(root, f"{name}-splits")), plans[0]) as parent,
+        checked_session(setup.needs()),
+        tracked_run(RunFolder(run_folder(root, f"{name}-splits")), plans[0], tracker) as parent,
     ):
         for plan, folder, division in zip(plans, folders, divisions, strict=True):
             runs.append(run_training(plan, folder, setup, tracker, parent))
@@ -79,11 +78,3 @@ def train_splits(
         )
         scores = publish(overall, parent, 0, report_path(root, overall), pictures)
     return SplitsResult(parent.id, name, runs, scores, tracker.ui())
-
-
-def _parent_run(tracker: Tracker, folder: RunFolder, plan: TrainingPlan) -> Run:
-    if earlier := folder.read(RUN_ID_FILE):
-        return tracker.reopen(earlier)[0]
-    run = tracker.begin(folder.path.name, plan.recipe, plan.dataset)
-    folder.write(RUN_ID_FILE, run.id)
-    return run

@@ -1,19 +1,18 @@
 """`gaitfuse tune`: a search for the best recipe, or a grid of variants to compare."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from cluster.session import ray_session
 from cluster.workers import Device, cluster_nodes, plan_trials, running_cpus, running_gpus
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError, RunFailed
 from jobs.console import note, progress, without_repeats
 from jobs.divisions import Data, Split, choose_divisions
 from jobs.evaluate import examine
+from jobs.preflight import checked_session
 from jobs.train_setup import Setup
 from jobs.tuning import reports
 from jobs.tuning.best import Best, adopt
@@ -62,7 +61,7 @@ def tune(
 ) -> TuneResult:
     """The same `name` goes on with a study. `trials` and `minutes` count from its first start."""
     design = load_study(study).without({each.partition("=")[0] for each in overrides})
-    changes = [*(f"{key}={json.dumps(each)}" for key, each in design.settings.items()), *overrides]
+    changes = design.with_settings(overrides)
     setup = Setup.of(
         design.recipe, data, changes, protocol, init, workers, device, register, storage
     )
@@ -72,8 +71,9 @@ def tune(
     budget = Budget(
         trials or (MOST_TRIALS if minutes else design.trials), 60 * (minutes or math.inf)
     )
-    with open_study(design, setup, splits, run_name(study, name)) as opened, ray_session():
-        _run_trials(opened, proposals, budget, parallel)
+    name = run_name(study, name)
+    with open_study(design, setup, splits, name) as opened, checked_session(setup.needs()):
+        _run_trials(opened, proposals, budget, workers, parallel)
         result = _reported(opened, proposals)
         if isinstance(proposals, Search) and (best := opened.ledger.best()):
             return replace(result, best=adopt(opened, proposals, best, refit))
@@ -98,20 +98,19 @@ def _proposals(
 
 
 def _run_trials(
-    study: OpenStudy, proposals: Search | Grid, budget: Budget, parallel: int | None
+    study: OpenStudy, proposals: Search | Grid, budget: Budget, workers: int, parallel: int | None
 ) -> None:
     from jobs.tuning.on_ray import run_trials
 
     setup, ledger = study.setup, study.ledger
     cluster = cluster_nodes(), running_cpus(), running_gpus()
-    group, at_once = plan_trials(
-        *cluster, setup.device, setup.workers or 1, parallel, budget.trials
-    )
+    group, at_once = plan_trials(*cluster, setup.device, workers, parallel, budget.trials)
     note(
         f"Study {study.folder.name}: {at_once} at a time, each on {group}. That --name resumes it."
     )
     test = partial(_test_scores, setup.datasets[0], ledger.identity["--protocol"][0])
-    with progress("Trials", max(budget.trials, len(ledger.trials))) as bar:
+    planned = None if budget.trials == MOST_TRIALS else max(budget.trials, len(ledger.trials))
+    with progress("Trials", planned) as bar:
         bar.advance(len(ledger.ended()))
         director = Director(study, proposals, budget, group, bar)
         try:
@@ -120,7 +119,7 @@ def _run_trials(
             director.close()
 
 
-def _test_scores(dataset: Dataset, protocol: str, folder: Path, split: int | None) -> Scores:
+def _test_scores(dataset: Dataset, protocol: str, split: int | None, folder: Path) -> Scores:
     model, division = SavedModel.load(folder), Division(protocol=protocol, split=split)
     return examine("", model, dataset, [division], model.description.test, "auto").scores
 

@@ -7,17 +7,17 @@ import time
 from pathlib import Path
 
 from data_prep.errors import InputError
-from data_prep.storage import local_path
+from data_prep.storage import Location, locate
 
 DEFAULT = "gaitfuse-runs"
 RUN_ID_FILE = "mlflow-run-id"
 
 
-def storage_folder(storage: str | Path | None) -> Path:
-    return local_path(storage or os.environ.get("GAITFUSE_STORAGE") or DEFAULT)
+def storage_folder(storage: "str | Location | None") -> Location:
+    return locate(storage or os.environ.get("GAITFUSE_STORAGE") or DEFAULT)
 
 
-def run_folder(storage: Path, name: str) -> Path:
+def run_folder(storage: Location, name: str) -> Location:
     return storage / "runs" / name
 
 

@@ -7,10 +7,11 @@ import pytest
 import torch
 from huggingface_hub import try_to_load_from_cache
 
+from cluster.session import environment
 from data_prep import shards
 from data_prep.segmentation import DEFAULT_SEGMENTER
 from data_prep.walkers import write_walkers
-from tests.s3_server import seaweedfs
+from tests.servers import seaweedfs
 from tests.support import write_dataset
 
 
@@ -20,11 +21,17 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_cluster_and_tracker():
+def _own_cluster_and_tracker(tmp_path_factory):
     """Tests never touch what the developer's environment points to."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "GAITFUSE_STORAGE"):
+        for name in (
+            "RAY_ADDRESS",
+            "RAY_API_SERVER_ADDRESS",
+            "MLFLOW_TRACKING_URI",
+            "GAITFUSE_STORAGE",
+        ):
             patch.delenv(name, raising=False)
+        patch.setenv("GAITFUSE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -44,7 +51,7 @@ def prepare(monkeypatch):
         run.written = []
         return job.prepare(*arguments, segment=False, **options)
 
-    monkeypatch.setattr(job, "ray_session", nullcontext)
+    monkeypatch.setattr(job, "checked_session", nullcontext)
     monkeypatch.setattr(pipeline, "write_shards", write_here)
     return run
 
@@ -54,8 +61,8 @@ def s3(tmp_path_factory):
     """A bucket on a SeaweedFS of our own, with its credentials in the environment."""
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS's `weed` on the PATH")
-    with seaweedfs(tmp_path_factory.mktemp("s3")) as bucket:
-        yield bucket
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as server, environment(server.environment):
+        yield "s3://bucket"
 
 
 @pytest.fixture(scope="session")

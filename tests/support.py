@@ -98,17 +98,6 @@ def mask_overlaps(first, second, tracklet, column):
     return np.array([(a & b).sum() / (a | b).sum() for a, b in bodies])
 
 
-def kill_with_children(command):
-    """As when the machine loses power."""
-    for process in [
-        psutil.Process(command.pid),
-        *psutil.Process(command.pid).children(recursive=True),
-    ]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    command.wait()
-
-
 def kill_a_worker(command):
     """As the kernel does when memory runs out."""
     for process in psutil.Process(command.pid).children(recursive=True):

@@ -32,22 +32,22 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
     init = setup.parent.address if setup.parent else None
     how = f"# Tuned for: --init {init!r}\n" if init else ""
     path = study.keep(RECIPE, f"{how}{recipe.as_yaml()}".encode())
-    study.run.log_metrics([(len(study.ledger.trials), {"best_score": score})])
+    study.run.log_metrics(len(study.ledger.trials), {"best_score": score})
 
     unregistered = f"trial {trial.number}" + " refitted" * refit
     wanted = unregistered + f" as {setup.register}" * bool(setup.register)
-    refitted = study.folder / f"{study.folder.name}-{trial.number}-refit"
+    refitted = RunFolder(study.folder / f"{study.folder.name}-{trial.number}-refit")
     if refit and unregistered not in models:
         plan = setup.plan(recipe.changed({"train.validation": "none"}), search.split)
-        trained = run_training(plan, RunFolder(refitted), setup, study.tracker, study.run)
+        trained = run_training(plan, refitted, setup, study.tracker, study.run)
         models |= {unregistered: f"runs:/{trained.run_id}/model", wanted: trained.model}
     elif wanted not in models:
-        folder = (refitted if refit else study.trial_folder(trial)) / "model"
         run = Run(
             study.tracker.client, models[unregistered].split("/")[1] if refit else trial.run_id
         )
-        if setup.register:
-            write_card(folder, search.base.dataset)
-        models[wanted] = Registry(study.tracker).log(run, folder, setup.register)
+        with (refitted if refit else study.trial_folder(trial)).making_model() as model:
+            if setup.register:
+                write_card(model, search.base.dataset)
+            models[wanted] = Registry(study.tracker).log(run, model, setup.register)
     study.save()
     return Best(trial.number, trial.params, score, str(path), init, models[wanted])

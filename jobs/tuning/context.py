@@ -1,15 +1,15 @@
 """One study as it is being run: what was asked for, and where its records go."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from data_prep.storage import locked, written_whole
+from data_prep.locks import locked
+from data_prep.storage import Location, write_whole
 from jobs.console import note
 from jobs.divisions import training_data
+from jobs.run_folder import RunFolder
 from jobs.tracking import Run, Tracker
 from jobs.train_setup import Setup
 from jobs.tuning.ledger import Ledger, Trial
@@ -22,22 +22,21 @@ STATUS = {"finished": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}  # MLf
 class OpenStudy:
     design: Study
     setup: Setup
-    folder: Path
+    folder: Location
     ledger: Ledger
     tracker: Tracker
     run: Run  # the parent of the trials' runs
 
-    def trial_folder(self, trial: Trial) -> Path:
-        return self.folder / "trials" / str(trial.number)
+    def trial_folder(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.folder / "trials" / str(trial.number))
 
     def save(self) -> None:
         self.ledger.save(self.folder)
 
-    def keep(self, name: str, contents: bytes) -> Path:
+    def keep(self, name: str, contents: bytes) -> Location:
         """In the study's folder, and in its run."""
-        with written_whole(self.folder / name) as partial:
-            partial.write_bytes(contents)
-        self.run.log_file(self.folder / name)
+        write_whole(self.folder / name, contents)
+        self.run.log_file(name, contents)
         return self.folder / name
 
 
@@ -48,8 +47,6 @@ def open_study(
     """A new study, or the one of that name. Its run ends in the state that the block does."""
     folder = setup.storage / "studies" / name
     with locked(folder, f"The study '{name}' is running in another command."):
-        for leftover in folder.glob(".tune-*"):
-            shutil.rmtree(leftover)
         ledger = Ledger.open(folder, _identity(design, setup, splits))
         tracker = Tracker(setup.storage)
         if ledger.run_id:
@@ -61,7 +58,7 @@ def open_study(
             for child in left_open:
                 end_run(child, ended.get(child.id))
             for trial in ledger.in_state("failed") if design.variants else ():
-                trial.state = "running"  # a table needs every cell
+                trial.state, trial.run_id = "running", ""  # a table needs every cell
         else:
             run = tracker.begin(name, setup.recipe, setup.datasets[0], {"study": name})
         with run:

@@ -1,13 +1,12 @@
 """The driver's side of a study: it starts trials, and keeps the ledger and MLflow true."""
 
-import shutil
 import time
 from dataclasses import dataclass, field
 
 from cluster.workers import Workers
-from jobs.checkpoint import Report, Saved
+from data_prep.storage import remove_folder
 from jobs.console import Bar, note
-from jobs.run_folder import CHECKPOINTS, RunFolder
+from jobs.events import Notice, Report, Saved
 from jobs.train import run_tags
 from jobs.train_monitor import Monitor
 from jobs.train_plan import TrainingPlan
@@ -35,6 +34,7 @@ class Director:
     workers: Workers
     bar: Bar
     monitors: dict[int, Monitor] = field(default_factory=dict)  # of the trials that run now
+    swept: set[int] = field(default_factory=set)  # trials of which nothing is left in storage
     saved_at: float = field(default_factory=time.monotonic)
 
     def start_next(self) -> Proposal | None:
@@ -43,7 +43,6 @@ class Director:
         ledger = self.study.ledger
         if waiting := [t for t in ledger.in_state("running") if t.number not in self.monitors]:
             trial, plan = waiting[0], self.proposals.again(waiting[0])
-            trial.curve, trial.steps, trial.score = [], 0, None
         elif not self.budget.is_spent(ledger) and (proposal := self.proposals.next(ledger)):
             trial, plan = proposal
             ledger.trials.append(trial)
@@ -53,54 +52,59 @@ class Director:
         self._save()
         return trial, plan
 
-    def hear(self, trial: Trial, event: Report | Saved) -> None:
-        trial.steps = event.step
+    def hear(self, trial: Trial, event: Report | Saved | Notice) -> None:
         self.monitors[trial.number].hear(event)
+        if not isinstance(event, Notice):
+            trial.steps = event.step
         if isinstance(event, Saved) and (scores := event.validation):
-            trial.curve.append((event.step, getattr(scores, self.study.design.objective)))
+            # A restarted trial tells its history again.
+            earlier = [point for point in trial.curve if point[0] < event.step]
+            trial.curve = [*earlier, (event.step, getattr(scores, self.study.design.objective))]
             if event.is_best:
                 trial.score, trial.mAP_by_person = trial.curve[-1][1], scores.mAP_by_person
             self._save()
 
     def end(self, trial: Trial, failure: str = "", test: Scores | None = None) -> None:
         monitor, best = self.monitors[trial.number], self.study.ledger.best()
+        figures = {f"test/{name}": value for name, value in test.metrics().items()} if test else {}
+        figures |= {"score": trial.score} if trial.score is not None else {}
+        monitor.outbox.add(trial.steps, figures)
+        # Both come before the ledger, so that an interruption loses neither metrics nor model.
+        monitor.outbox.close()
         is_whole = not failure and trial.steps == trial.planned_steps
-        # Before the ledger names it, so that an interruption leaves no best trial without a model.
         if is_whole and not test and (not best or trial.standing >= best.standing):
-            folder = RunFolder(self.study.trial_folder(trial))
-            folder.checkpoint(monitor.best).rename(folder.model)
+            with self.study.trial_folder(trial).making_model(monitor.best.step):
+                pass
         trial.reason, trial.test = failure, test
         trial.state = "finished" if is_whole else "failed" if failure else "pruned"
         self._save()
         self._remove_old_checkpoints()
-
-        monitor.flush()
-        figures = {f"test/{name}": value for name, value in test.metrics().items()} if test else {}
-        figures |= {"score": trial.score} if trial.score is not None else {}
-        monitor.run.log_metrics([(trial.steps, figures)])
         end_run(monitor.run, trial)
         del self.monitors[trial.number]
         note(_outcome(trial, self.study.design.objective))
         self.bar.advance(1)
 
     def close(self) -> None:
-        """Ends the runs of trials that will start again when the study does."""
+        """Ends the runs of trials that will go on when the study does."""
         self._save()
         ended = {trial.number: trial for trial in self.study.ledger.ended()}
         for number, monitor in self.monitors.items():
-            monitor.flush()
+            monitor.outbox.abandon()
             end_run(monitor.run, ended.get(number))
         self._remove_old_checkpoints()
 
     def _begin(self, trial: Trial, plan: TrainingPlan) -> None:
         study = self.study
-        shutil.rmtree(study.trial_folder(trial), ignore_errors=True)
-        study.trial_folder(trial).mkdir(parents=True)
-        tags = run_tags(plan, self.workers) | {"trial.number": str(trial.number)}
-        tags |= {"trial.variant": trial.variant} if trial.variant else {}
-        name = f"{study.folder.name}-{trial.number}"
-        run = study.tracker.begin(name, plan.recipe, plan.dataset, tags, study.run)
+        if trial.run_id:
+            run, _ = study.tracker.reopen(trial.run_id)
+        else:
+            remove_folder(study.trial_folder(trial).path)
+            tags = run_tags(plan, self.workers) | {"trial.number": str(trial.number)}
+            tags |= {"trial.variant": trial.variant} if trial.variant else {}
+            name = f"{study.folder.name}-{trial.number}"
+            run = study.tracker.begin(name, plan.recipe, plan.dataset, tags, study.run)
         trial.run_id, trial.planned_steps = run.id, plan.steps
+        trial.curve, trial.steps, trial.score = [], 0, None
 
         def show(_: int, detail: str) -> None:
             self.bar.advance(0, f"trial {trial.number}: step {trial.steps}/{plan.steps}  {detail}")
@@ -112,8 +116,11 @@ class Director:
         best = self.study.ledger.best()
         for trial in self.study.ledger.ended():
             folder = self.study.trial_folder(trial)
-            is_kept = trial is best and (folder / "model").exists()
-            shutil.rmtree(folder / CHECKPOINTS if is_kept else folder, ignore_errors=True)
+            if trial is best:
+                remove_folder(folder.checkpoints.folder)
+            elif trial.number not in self.swept:
+                remove_folder(folder.path)
+                self.swept.add(trial.number)
 
     def _save(self) -> None:
         now = time.monotonic()

@@ -1,13 +1,12 @@
 """A study's record of its trials. It is all that resuming needs, and it holds no pickle."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from data_prep.errors import InputError
 from data_prep.schema import read_versioned
-from data_prep.storage import written_whole
+from data_prep.storage import Location, text_of, write_whole
 from reid_models.scores import Scores
 
 FORMAT_VERSION = 1
@@ -51,8 +50,8 @@ class Ledger(BaseModel):
     models: dict[str, str] = {}  # that were logged, refitted or registered, by what they are
 
     @classmethod
-    def open(cls, folder: Path, identity: dict[str, Any]) -> "Ledger":
-        if not (folder / FILE).is_file():
+    def open(cls, folder: Location, identity: dict[str, Any]) -> "Ledger":
+        if text_of(folder / FILE) is None:
             return cls(identity=identity)
         try:
             ledger = read_versioned(folder / FILE, cls, FORMAT_VERSION)
@@ -66,9 +65,8 @@ class Ledger(BaseModel):
                 )
         return ledger
 
-    def save(self, folder: Path) -> None:
-        with written_whole(folder / FILE) as partial:
-            partial.write_text(self.model_dump_json(indent=1), "utf-8")
+    def save(self, folder: Location) -> None:
+        write_whole(folder / FILE, self.model_dump_json(indent=1))
 
     def in_state(self, *states: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.state in states]

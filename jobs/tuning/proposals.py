@@ -10,7 +10,7 @@ from jobs.recipe import Recipe, Settings
 from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people
 from jobs.train_plan import TrainingPlan
-from jobs.train_setup import Setup, check_model
+from jobs.train_setup import Setup, checked
 from jobs.tuning.ledger import Ledger, Refusal, Trial
 from jobs.tuning.sampler import Sampler
 from jobs.tuning.study import Study
@@ -22,8 +22,7 @@ class Search:
     def __init__(self, study: Study, setup: Setup, split: int | None) -> None:
         study.check_search(setup.recipe)
         self.setup, self.split, self.sampler = setup, split, Sampler(study, setup.recipe)
-        self.base = setup.plan(setup.recipe, split)
-        check_model(self.base)
+        self.base = checked(setup.plan(setup.recipe, split))
 
     def again(self, trial: Trial) -> TrainingPlan:
         return self._plan(self.setup.recipe.changed(trial.params))
@@ -53,8 +52,7 @@ class Search:
             or not all(plan.dataset.has(i, column) for i in shared for column in needed)
         ):
             raise InputError("It cannot be validated on the same tracklets as the other trials.")
-        plan.initial_model()
-        return replace(plan, validation=shared)
+        return replace(plan.self_contained(), validation=shared)
 
 
 class Grid:

@@ -1,5 +1,7 @@
 """Study files: a recipe, and either the keys to search or the variants to compare."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +9,8 @@ from pydantic import Field, ValidationError, model_validator
 
 from data_prep.errors import InputError, suggest
 from jobs import recipe as recipes
-from jobs.recipe import Recipe, Settings, dotted, parse_yaml
+from jobs.recipe import Recipe, Settings, dotted
+from jobs.settings_files import read_settings
 from reid_models.config import Config
 
 BUILT_IN = {p.stem: p for p in sorted(Path(__file__).parents[1].glob("studies/*.yaml"))}
@@ -66,6 +69,10 @@ class Study(Config):
             raise InputError("The command line fixes every key that the study varies. Free one.")
         return self.model_copy(update={"vary": vary})
 
+    def with_settings(self, overrides: Sequence[str]) -> list[str]:
+        """The study's changes to its recipe, and then these."""
+        return [*(f"{key}={json.dumps(each)}" for key, each in self.settings.items()), *overrides]
+
     def check_search(self, base: Recipe) -> None:
         """Refuses a key that is mistaken or could never take effect."""
         if base.train.validation == "none":
@@ -104,15 +111,11 @@ def load_study(name: str | Path) -> Study:
 
 
 def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Settings:
-    path = BUILT_IN.get(name) or (folder / Path(name).expanduser()).resolve()
-    if not path.is_file():
-        raise InputError(f"'{name}' is no built-in study and no file. {suggest(name, BUILT_IN)}")
-    is_small = path.stat().st_size <= recipes.MAX_BYTES
-    own = parse_yaml(path.read_bytes(), path) if is_small else None
+    path, own = read_settings("study", name, folder, BUILT_IN)
     if not isinstance(own, dict) or path in extended_by:
         raise InputError(f"{path} is not a study, or extends itself. Begin with 'recipe: mie'.")
-    if "recipe" in own and str(own["recipe"]) not in recipes.BUILT_IN:
-        own["recipe"] = str(path.parent / Path(str(own["recipe"])).expanduser())
+    if "recipe" in own and (recipe := str(own["recipe"])) not in recipes.BUILT_IN:
+        own["recipe"] = recipe if recipe.startswith("~") else str(path.parent / recipe)
     if isinstance(own.get("variants"), dict):
         own["variants"] = {str(label): each or {} for label, each in own["variants"].items()}
     parent = own.pop("extends", None)

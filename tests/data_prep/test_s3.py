@@ -11,7 +11,7 @@ from reid_models.prefetch import by_processes
 from tests.data_prep.test_resume_and_append import all_frames, interrupted
 from tests.data_prep.test_video import boxes, scenes
 from tests.reid_models.cases import plan_for
-from tests.s3_server import SECRET
+from tests.servers import SECRET
 from tests.support import gaitfuse, gaitfuse_json
 from tests.trees import casia_b_archives, write, write_video
 

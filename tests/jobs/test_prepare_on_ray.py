@@ -13,11 +13,11 @@ from huggingface_hub import try_to_load_from_cache
 from data_prep import images
 from data_prep.dataset import Dataset
 from data_prep.walkers import write_walkers
+from tests.servers import kill_with_children
 from tests.support import (
     GAITFUSE,
     gaitfuse,
     gaitfuse_json,
-    kill_with_children,
     mask_overlaps,
     unpack,
     write_dataset,

@@ -14,7 +14,8 @@ from jobs.run_folder import RunFolder
 from jobs.train_loop import training_events
 from tests.jobs.test_on_ray import only_run, tracker, training
 from tests.reid_models.cases import CPU, plan_for
-from tests.support import GAITFUSE, TINY, gaitfuse, gaitfuse_json, kill_a_worker, kill_with_children
+from tests.servers import kill_with_children
+from tests.support import GAITFUSE, TINY, gaitfuse, gaitfuse_json, kill_a_worker
 from tests.trees import write
 
 STEPS = 60

@@ -14,12 +14,12 @@ from jobs.evaluate import evaluate
 from jobs.model_source import load_model
 from jobs.recipe import load_recipe
 from tests.jobs.test_on_ray import tracker
+from tests.servers import kill_with_children
 from tests.support import (
     GAITFUSE,
     gaitfuse,
     gaitfuse_json,
     kill_a_worker,
-    kill_with_children,
     tiny,
     write_dataset,
 )

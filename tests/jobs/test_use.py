@@ -25,7 +25,8 @@ from reid_models.batch import collate
 from reid_models.saved_model import SavedModel
 from reid_models.serving import ServedModel
 from tests.s3_server import free_ports
-from tests.support import GAITFUSE, gaitfuse_json, kill_with_children, tiny, trained_without_ray
+from tests.servers import kill_with_children
+from tests.support import GAITFUSE, gaitfuse_json, tiny, trained_without_ray
 
 MODELS = ["appearance", "fusion", "gaitset", "mie", "mtla"]
 

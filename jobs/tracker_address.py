@@ -1,0 +1,55 @@
+"""Where MLflow is, in a form that is safe to show, and without importing it."""
+
+import os
+from urllib.parse import unquote, urlsplit
+
+from jobs.shipment import shipment
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def tracking_uri() -> str | None:
+    """MLFLOW_TRACKING_URI. A server's credentials move to the variables that MLflow has for them,
+    since it quotes addresses in its errors and logs."""
+    uri = _submitted_or(os.environ.get("MLFLOW_TRACKING_URI"))
+    if not uri or not is_server(uri):
+        return uri or None
+    parts = urlsplit(uri)
+    if parts.username and not parts.password:
+        return uri  # MLflow's variables need both
+    if parts.username and parts.password:
+        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password)
+    return public(uri)
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def is_local(uri: str | None) -> bool:
+    """Whether the tracker is a file, which is another one on each node."""
+    if not uri or uri.startswith("databricks"):
+        return not uri
+    return urlsplit(uri).scheme.partition("+")[0] in ("", "file", "sqlite")
+
+
+def public(uri: str) -> str:
+    scheme, slashes, rest = uri.partition("://")
+    return scheme + slashes + rest.rpartition("@")[2].partition("?")[0]
+
+
+def without_secrets(text: str, uri: str) -> str:
+    credentials, _, rest = uri.partition("://")[2].rpartition("@")
+    secret = credentials.partition(":")[2] or credentials
+    for each in filter(None, (secret, unquote(secret), rest.partition("?")[2])):
+        text = text.replace(each, "***")
+    return text
+
+
+def _submitted_or(own: str | None) -> str | None:
+    """The submitter's, unless it is only their end of a tunnel, or ours without the credentials."""
+    theirs = shipment().tracker
+    if own and theirs and (public(own) == theirs or urlsplit(theirs).hostname in LOOPBACK):
+        return own
+    return theirs or own

@@ -1,0 +1,104 @@
+"""One Ray Train worker. The first of them saves the checkpoints and speaks for all."""
+
+import gc
+from contextlib import closing
+from typing import Any
+
+import ray
+import torch
+from ray.train.torch import get_device
+
+from data_prep.errors import Diverged, RunFailed
+from data_prep.storage import local_copy
+from jobs.checkpoint import Progress, Restart
+from jobs.checkpoint_store import CheckpointStore
+from jobs.crew import Task
+from jobs.events import Ended, Event, Notice, Report
+from jobs.train_loop import training_events
+from reid_models.distributed import total, worker_rank
+from reid_models.saved_model import DESCRIPTION, WEIGHTS
+
+
+def work(foreman: Any) -> None:
+    torch.set_num_threads(int(ray.get_runtime_context().get_assigned_resources()["CPU"]))
+    if worker_rank() == 0:
+        ray.get(foreman.arrive.remote())
+    number = 0
+    while offer := ray.get(foreman.take.remote(number)):
+        number, (task,) = offer
+        if not _Attempt(ray.get(task), foreman, get_device()).run():
+            return
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+class _Attempt:
+    def __init__(self, task: Task, foreman: Any, device: torch.device) -> None:
+        self.task, self.foreman, self.device = task, foreman, device
+        self.store, self.is_first = CheckpointStore(task.checkpoints), worker_rank() == 0
+        self.should_leave = False
+
+    def run(self) -> bool:
+        """Whether the task has ended. If not, other workers are to go on with it."""
+        try:
+            ended = self._train()
+        except Diverged as error:  # all workers find that out together
+            ended = Ended(error)
+        except torch.OutOfMemoryError as error:
+            raise RunFailed(
+                "A GPU ran out of memory. Raise train.accumulate, or use more workers."
+            ) from error
+        finally:
+            self.store.wait()
+        if ended:
+            self._tell(ended)
+        return bool(ended)
+
+    def _train(self) -> Ended | None:
+        plan, restart = self.task.plan, self._restart()
+        progress = restart.progress if restart else None
+        if progress:
+            self._tell(*progress.history())
+            if self._is_stopped(progress):
+                return Ended()
+        events = training_events(plan, self.device, restart, lambda: self.should_leave)
+        del restart
+        with closing(events):
+            for event in events:
+                if isinstance(event, Report):
+                    self._tell(event)
+                    continue
+                if self.is_first:
+                    self.store.put(event)
+                self._tell((progress := event.progress).latest)
+                if self._is_stopped(progress):
+                    return Ended()
+                if self._agreed(self.should_leave) and progress.latest.step < plan.steps:
+                    return None
+        return self._tested(progress)
+
+    def _restart(self) -> Restart | None:
+        found = self.store.newest(lambda text: self._tell(Notice(text))) if self.is_first else None
+        step = self._agreed(found.progress.latest.step if found else 0)
+        return found or (self.store.read(step) if step else None)
+
+    def _is_stopped(self, progress: Progress) -> bool:
+        if not (self.task.is_judged and progress.latest.validation):
+            return False
+        step = progress.latest.step
+        return bool(self._agreed(self.is_first and ray.get(self.foreman.verdict.remote(step))))
+
+    def _tested(self, progress: Progress | None) -> Ended:
+        if not (self.is_first and self.task.test and progress and progress.best):
+            return Ended()
+        self.store.wait()
+        with local_copy(self.store.place(progress.best.step), (WEIGHTS, DESCRIPTION)) as model:
+            return Ended(test=self.task.test(model))
+
+    def _tell(self, *events: Event) -> None:
+        if self.is_first:
+            self.should_leave = ray.get(self.foreman.tell.remote(*events))
+
+    def _agreed(self, value: int) -> int:
+        """The first worker's value, for all."""
+        return int(total(torch.tensor(int(value) * self.is_first, device=self.device)))
