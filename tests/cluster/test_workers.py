@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from cluster.errors import ClusterError
-from cluster.workers import NodeGroup, Workers, plan_workers
+from cluster.workers import NodeGroup, Workers, plan_run, plan_workers
 from tests.support import gaitfuse
 
 COUNTS = [1, 2, 4, 8, 16, 32]
@@ -38,6 +38,20 @@ def test_workers_fit_the_nodes(nodes, wanted, device, expected):
 def test_what_can_never_fit_is_refused(nodes, wanted, device, message):
     with pytest.raises(ClusterError, match=message):
         plan_workers(nodes, 6, wanted, device, COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "wanted", "expected"),
+    [
+        (GPUS, None, Workers(4, 3, True, fewer=(2,))),
+        (GPUS, 4, Workers(4, 3, True)),
+        (GPUS, (1, 3), Workers(2, 6, True, fewer=(1,))),
+        (LAPTOP, None, Workers(1, 6, False)),
+        (LAPTOP, (2, 16), Workers(16, 1, False, fewer=(2, 4, 8))),
+    ],
+)
+def test_an_elastic_run_takes_only_counts_that_divide_the_batch(nodes, wanted, expected):
+    assert plan_run(nodes, 6, wanted, "auto", COUNTS) == expected
 
 
 def test_a_cluster_that_does_not_answer_is_reported(source, tmp_path):

@@ -1,16 +1,23 @@
 import shutil
+import time
 
 import pytest
 import torch
 
-from data_prep import planning, shards
+from data_prep import cache, locks, planning, shards
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
-from data_prep.storage import locate
+from data_prep.storage import files_under, locate
+from jobs.checkpoint_store import CheckpointStore
+from jobs.embed import embed
+from jobs.evaluate import evaluate
+from jobs.score import score
+from jobs.search import search
+from jobs.train_loop import training_events
 from reid_models.prefetch import by_processes
 from tests.data_prep.test_resume_and_append import all_frames, interrupted
 from tests.data_prep.test_video import boxes, scenes
-from tests.reid_models.cases import plan_for
+from tests.reid_models.cases import CPU, plan_for
 from tests.servers import SECRET
 from tests.support import gaitfuse, gaitfuse_json
 from tests.trees import casia_b_archives, write, write_video
@@ -86,3 +93,58 @@ def test_what_cannot_be_reached_is_named(s3, address, changes, message, tmp_path
         True,
         False,
     )
+
+
+def test_shards_are_read_from_the_nodes_copy_and_a_truncated_one_is_named(
+    s3, dataset, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GAITFUSE_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "LEFT_FREE", 0)
+    remote, wanted = Dataset(upload(dataset.path, f"{s3}/cached")), {"frames": [0, 3]}
+    expected, shard = dataset.footage(5).take(wanted), remote.path / "shards/00000.parquet"
+    with remote.caching([5]):
+        deadline = time.monotonic() + 30
+        while not (copies := list(tmp_path.glob("shards/*.parquet"))):
+            assert time.monotonic() < deadline
+    whole = copies[0].read_bytes()
+    shard.write_bytes(whole[: len(whole) // 2])
+    assert remote.footage(5).take(wanted) == expected
+    with pytest.raises(InputError, match=r"cached/shards/00000.parquet is missing or damaged"):
+        Dataset(remote.path).check_shards()
+
+    shard.write_bytes(whole)
+    copies[0].write_bytes(bytes(len(whole)))
+    assert (remote.footage(5).take(wanted), copies[0].exists()) == (expected, False)
+
+
+def test_a_lease_keeps_others_out_until_its_holder_has_died(s3, monkeypatch):
+    monkeypatch.setattr(locks, "HEARTBEAT_S", 0.5)
+    monkeypatch.setattr(locks, "DEAD_AFTER_S", 4)
+    folder = locate(f"{s3}/leased")
+    with locks.locked(folder, ""), pytest.raises(InputError, match="taken"):
+        locks.locked(folder, "taken").__enter__()
+    (folder / locks.LOCK).write_text("of a command that was killed")
+    with locks.locked(folder, "taken"):
+        assert "killed" not in (folder / locks.LOCK).read_text()
+    assert files_under(folder) == []
+
+
+def test_a_model_on_s3_and_a_table_there(s3, dataset, source, tmp_path):
+    *_, last = training_events(plan_for("gaitset", dataset), CPU)
+    store = CheckpointStore(locate(f"{s3}/checkpoints"))
+    store.put(last)
+    store.wait()
+    model, table, where = str(store.place(3)), f"{s3}/e.parquet", {"storage": f"{s3}/storage"}
+    embed(model, dataset.path, table, **where)
+    assert score(table).mAP == pytest.approx(evaluate(model, dataset.path, **where).mAP)
+    shutil.copytree(source / "masks/011/view000/walk1", tmp_path / "masks")
+    found = search(model, table, tmp_path, **where)
+    assert found.matches[0].tracklet.endswith("011/view000/walk1")
+    assert [name.partition("/")[0] for name in files_under(locate(where["storage"]))] == [
+        "reports",
+        "searches",
+    ]
+    with pytest.raises(InputError, match="exists"):
+        embed(model, dataset.path, table, **where)
+    with pytest.raises(InputError, match="Start `mlflow server`"):
+        evaluate("models:/reid/1", dataset.path, **where)

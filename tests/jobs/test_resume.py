@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from data_prep.errors import InputError
-from jobs.checkpoint import OPTIMIZER, Checkpoint, Restart
-from jobs.run_folder import RunFolder
+from jobs.checkpoint import OPTIMIZER, PROGRESS, Checkpoint, Restart
+from jobs.checkpoint_store import CheckpointStore
+from jobs.run_folder import RESULT, RunFolder
 from jobs.train_loop import training_events
 from tests.jobs.test_on_ray import only_run, tracker, training
 from tests.reid_models.cases import CPU, plan_for
@@ -33,7 +34,7 @@ def test_going_on_from_a_checkpoint_gives_the_same_weights(name, precision, data
         name, dataset, *settings, f"train.precision={precision}", "train.validation=held-out"
     )
     events = checkpoints(plan)
-    next(events).save(tmp_path, to_resume=True)
+    next(events).save(tmp_path)
     (unbroken,), (resumed,) = events, checkpoints(plan, Restart.read(tmp_path))
     weights = [each.model.network.state_dict() for each in (resumed, unbroken)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
@@ -73,9 +74,40 @@ def test_a_name_resumes_only_the_same_unfinished_run(dataset, dataset_with, tmp_
     ]:
         with pytest.raises(InputError, match=message):
             folder.check(changed)
-    folder.finish("{}")
+    folder.check(plan_for("gaitset", dataset, "train.checkpoint_minutes=1"))
+    folder.write(RESULT, "{}")
     with pytest.raises(InputError, match="Choose another --name"):
         folder.check(plan)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(dataset, tmp_path):
+    plan = plan_for("gaitset", dataset, "train.steps=4", "train.checkpoint_every=1")
+    store, notes = CheckpointStore(tmp_path), []
+    for checkpoint in checkpoints(plan):
+        store.put(checkpoint)
+    store.wait()
+    assert store.steps() == [4, 3]
+    write(store.place(5) / OPTIMIZER, "without the file that comes last")
+    write(store.place(4) / OPTIMIZER, "cut short")
+    history = store.newest(notes.append).progress.history()
+    assert [event.step for event in history] == [1, 2, 3, 3]  # every report, for the tracker
+    assert ["step-000004" in each for each in notes] == [True]
+    write(store.place(3) / PROGRESS, '{"format_version": 99}')
+    with pytest.raises(InputError, match="Upgrade gaitfuse"):
+        store.newest(notes.append)
+
+
+@pytest.mark.ray
+def test_a_full_disk_is_named(dataset, tmp_path):
+    small = "mkdir -p gaitfuse-runs/runs && mount -t tmpfs -o size=200k none gaitfuse-runs/runs"
+    own_mounts = ["--map-root-user", "--mount", "sh", "-c", f'{small} && exec "$@"', "sh"]
+    if gaitfuse(*own_mounts, "true", cwd=tmp_path, program="unshare").returncode:
+        pytest.skip("needs a mount namespace")
+    command = [GAITFUSE, *arguments(dataset), "--workers", 1]
+    result = gaitfuse(*own_mounts, *command, cwd=tmp_path, program="unshare")
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False), result.stderr
+    assert "checkpoints/step-000010 is full" in result.stderr
+    assert "resume with --name run" in result.stderr
 
 
 def arguments(dataset):

@@ -1,44 +1,85 @@
+import os
 import socket
+import threading
 
 import pytest
 from mlflow.exceptions import MlflowException
 
-from data_prep.errors import InputError
-from jobs.checkpoint import Report
-from jobs.console import progress
+from data_prep.errors import InputError, RunFailed
+from jobs import outbox, tracker_address
+from jobs.events import Report
+from jobs.shipment import Shipment
 from jobs.tracking import Run, Tracker
 from jobs.train_monitor import Monitor
 
 
-class FailsOnce:
-    received = None
+class Flaky:
+    """A client that hangs until `is_back`, and then loses its answer to the first request."""
+
+    def __init__(self):
+        self.is_back, self.requests = threading.Event(), []
+
+    def get_metric_history(self, run_id, name):
+        return []
 
     def log_batch(self, run_id, metrics):
-        if self.received is None:
-            self.received = []
-            raise MlflowException("database is locked")
-        self.received += metrics
+        self.is_back.wait()
+        self.requests.append(metrics)
+        if len(self.requests) == 1:
+            raise MlflowException("connection reset")
 
 
-def test_metrics_that_mlflow_refused_are_sent_again(capsys):
-    client = FailsOnce()
-    with progress("Training", 2) as bar:
-        monitor = Monitor(Run(client, "id"), bar.advance, batch_size=8)
-        for step in (1, 2):
-            monitor.hear(Report(step, 1, {"total": 1.0}, rate=0.1, seconds=2 / step, waited=0.25))
-            monitor.flush()
-    assert [metric.step for metric in client.received if metric.key == "loss/total"] == [1, 2]
-    assert "did not take the metrics" in capsys.readouterr().err
+def heard(client, steps):
+    monitor = Monitor(Run(client, "id"), lambda *_: None, batch_size=8)
+    for step in steps:
+        monitor.hear(Report(step, 1, {"total": 1.0}, rate=0.1, seconds=2 / step, waited=0.25))
+    return monitor
+
+
+def test_metrics_wait_out_an_outage_and_nothing_waits_for_them(capsys):
+    client = Flaky()
+    monitor = heard(client, [1, 2, 1, 2])
     assert (monitor.tracklets_per_second(), monitor.data_wait()) == (8, 0.25)
+    client.is_back.set()
+    monitor.outbox.close()
+    lost, again = client.requests
+    assert [metric.step for metric in again if metric.key == "loss/total"] == [1, 2]
+    assert again == lost  # timestamps too, or MLflow would keep both
+    assert "did not take the metrics" in capsys.readouterr().err
 
 
-def test_a_tracker_that_does_not_answer_is_named_without_its_password(tmp_path, monkeypatch):
+def test_a_run_does_not_finish_without_its_metrics(monkeypatch):
+    monkeypatch.setattr(outbox, "PATIENCE_S", 0.1)
+    with pytest.raises(RunFailed, match="kept with the checkpoints"):
+        heard(Flaky(), [1]).outbox.close()
+
+
+@pytest.mark.parametrize("credentials", ["me:hunter2", "me:hunter2%40x", "hunter2"])
+def test_a_tracker_that_does_not_answer_is_named_without_its_password(
+    credentials, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@{address}")
-        with pytest.raises(
-            InputError, match=f"Cannot use the tracker at http://{address}"
-        ) as raised:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{credentials}@{address}")
+        with pytest.raises(InputError, match=f"the tracker at http://{address}") as raised:
             Tracker(tmp_path)
-    assert "hunter2" not in str(raised.value)
+    assert "hunter2" not in str(raised.value) + capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("own", "submitted", "used", "password"),
+    [
+        ("https://me:p%40ss@a/x", None, "https://a/x", "p@ss"),
+        ("https://me:pass@a", "https://a", "https://a", "pass"),
+        ("https://me:pass@a", "https://b", "https://b", None),
+        ("https://a", "http://localhost:5000", "https://a", None),
+        ("", "http://localhost:5000", "http://localhost:5000", None),
+    ],
+)
+def test_which_tracker_a_job_uses(own, submitted, used, password, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"MLFLOW_TRACKING_URI": own})
+    monkeypatch.setattr(tracker_address, "shipment", lambda: Shipment(tracker=submitted))
+    assert tracker_address.tracking_uri() == used
+    assert os.environ.get("MLFLOW_TRACKING_PASSWORD") == password

@@ -112,32 +112,41 @@ def test_killed_and_resumed_with_other_test_images_it_makes_the_same_choices(
     arguments = searching(tmp_path, data.path)
     command = subprocess.Popen([GAITFUSE, *map(str, arguments)], cwd=tmp_path)
     while command.poll() is None and len(trials_in(tmp_path)) < 2:
-        time.sleep(0.1)
+        time.sleep(0.02)
     kill_with_children(command)
     first, _ = trials_in(tmp_path)
     result = gaitfuse_json(*arguments, cwd=tmp_path)
     assert trials_in(tmp_path)[0] == first
     assert choices(tmp_path) == choices(study[0])
     runs = children(tmp_path, result["run_id"])
-    assert Counter(run.data.tags["trial.number"] for run in runs) == {"0": 1, "1": 2, "2": 1}
-    assert (runs[1].data.tags["trial.state"], runs[1].info.status) == ("interrupted", "KILLED")
+    assert Counter(run.data.tags["trial.number"] for run in runs) == {"0": 1, "1": 1, "2": 1}
+    assert [run.data.tags["trial.state"] for run in runs] == [
+        t["state"] for t in trials_in(tmp_path)
+    ]
 
 
 def test_a_grid_on_two_workers_outlives_a_killed_one(dataset, tmp_path):
-    text = "recipe: gaitset\nvariants: {Endless: {train.steps: 1000000}, Short: {train.steps: 3}}"
+    text = "recipe: gaitset\nvariants: {Long: {train.steps: 150}, Short: {train.steps: 3}}"
     arguments = ["tune", write(tmp_path / "grid.yaml", text), "--data", dataset.path, "--name", "s"]
     settings = [each for each in tiny("gaitset") if not each.startswith("train.steps")]
-    arguments += ["--workers", 2, *settings, "train.checkpoint_every=3", "--json"]
+    arguments += ["--workers", 2, *settings, "train.checkpoint_every=10", "--json"]
     command = subprocess.Popen(
-        [GAITFUSE, *map(str, arguments)], cwd=tmp_path, stdout=subprocess.PIPE
+        [GAITFUSE, *map(str, arguments)],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     )
     while command.poll() is None and not any(trial["curve"] for trial in trials_in(tmp_path)):
         time.sleep(0.1)
     kill_a_worker(command)
-    result = json.loads(command.communicate(timeout=300)[0])
-    assert (result["states"], result["best"]) == ({"finished": 1, "pruned": 0, "failed": 1}, None)
-    lost, row = result["variants"]
-    assert (lost["seeds"], "lack of memory" in trials_in(tmp_path)[0]["reason"]) == (0, True)
+    output, notes = command.communicate(timeout=300)
+    result = json.loads(output)
+    assert (result["states"], result["best"]) == ({"finished": 2, "pruned": 0, "failed": 0}, None)
+    assert b"lack of memory. Starting again from the last checkpoint" in notes
+    (_, row), restarted = result["variants"], trials_in(tmp_path)[0]
+    history = tracker(tmp_path).get_metric_history(restarted["run_id"], "lr")
+    assert sorted(each.step for each in history) == [*range(1, 151)]
+    assert [step for step, _ in restarted["curve"]] == [*range(10, 151, 10)]
     assert trials_in(tmp_path)[1]["test"]["queries"] == len(Dataset(dataset.path).in_splits("test"))
     assert (
         f"| Short | 1 | {100 * row['means']['mAP']:.1f} |"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from jobs.checkpoint import Report
+from jobs.events import Report
 from jobs.recipe import BUILT_IN
 from jobs.train_loop import training_events
 from reid_models.embedder import Embedder
