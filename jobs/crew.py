@@ -19,7 +19,7 @@ from jobs.train_plan import TrainingPlan
 from reid_models.scores import Scores
 
 GATHERING_S = 0.5
-LEAVING_S = 20  # for workers that are idle; busy ones are not waited for
+LEAVING_S = 20
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Crew:
         self.name = f"gaitfuse-foreman-{secrets.token_hex(4)}"
         foreman: Any = ray.remote(Foreman)
         self.foreman = foreman.options(
-            name=self.name, num_cpus=0, resources=on_this_node(), max_concurrency=workers.count + 4
+            name=self.name, num_cpus=0, resources=on_this_node(), max_concurrency=workers.count + 5
         ).remote(workers)
 
     def assign(self, task: Task) -> None:
@@ -62,13 +62,19 @@ class Crew:
                     return
                 yield event
 
-    def close(self, seconds: float = LEAVING_S) -> None:
+    def dismiss(self) -> None:
+        """Lets the workers go, without waiting for them."""
+        self.foreman.close.remote()
+
+    def close(self) -> None:
+        """Workers in the middle of a task save a checkpoint first."""
         with suppress(ray.exceptions.RayError):
-            ray.get(self.foreman.close.remote(), timeout=seconds)
-        ray.kill(self.foreman)
+            # Killed any sooner, it would leave its workers' resources reserved.
+            if ray.get(self.foreman.close.remote(), timeout=LEAVING_S):
+                ray.kill(self.foreman)
 
     def __enter__(self) -> "Crew":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close(0.1 if kind in (KeyboardInterrupt, SystemExit) else LEAVING_S)
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -4,9 +4,8 @@ Workers outlive a task and take the next, since starting them takes longer than 
 Checkpoints are ours and not Ray Train's, which would end a run when storage is briefly away.
 """
 
-import os
-import tempfile
 from contextlib import ExitStack
+from functools import partial
 from threading import Condition, Thread
 from typing import Any
 
@@ -18,10 +17,6 @@ from data_prep.errors import InputError, RunFailed, first_line
 from jobs.events import Ended, Event, Notice, Report, Saved
 
 ATTEMPTS = 3
-TRAIN_SETTINGS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # a failure, or the end, waits for one such poll
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process, whose warnings nothing reads
-}
 
 
 class Foreman:
@@ -32,7 +27,8 @@ class Foreman:
         self.events: list[Event] = []
         self.verdicts: dict[int, bool] = {}
         self.failures = self.furthest = self.count = 0
-        self.is_resizing, self.while_running = False, ExitStack()
+        self.is_resizing = self.have_arrived = False
+        self.while_running = ExitStack()
         self.thread = Thread(target=self._keep_running, args=[_own_handle()], daemon=True)
         self.thread.start()
 
@@ -58,12 +54,13 @@ class Foreman:
             self.verdicts[step] = stop
             self.changed.notify_all()
 
-    def close(self) -> None:
-        """Returns once the workers have given back what they reserved."""
+    def close(self) -> bool:
+        """Whether the workers are gone. Those that have yet to arrive are not waited for."""
         with self.changed:
             self.is_closing = True
             self.changed.notify_all()
-        self.thread.join()
+        self.thread.join(None if self.have_arrived else 0.1)
+        return not self.thread.is_alive()
 
     # For the workers.
 
@@ -73,6 +70,7 @@ class Foreman:
             return None if self.is_closing else (self.number, self.task)
 
     def arrive(self) -> None:
+        self.have_arrived = True
         watching = watching_for_room(self.workers, self.count, self._resize)
         self.while_running.enter_context(watching)
 
@@ -98,42 +96,23 @@ class Foreman:
         self.is_resizing = True
 
     def _keep_running(self, handle: Any) -> None:
-        """The first workers start at once, so that they are ready when the driver is."""
-        while not self.is_closing:
+        while self.take(after=0):
             try:
                 self._run_workers(handle)
             except Exception as error:
                 self._fail(_cause(error))
-            if not self.take(after=0):
-                return
 
     def _run_workers(self, handle: Any) -> None:
-        os.environ.update(TRAIN_SETTINGS | dict(os.environ))
-        from ray import train
-        from ray.train.torch import TorchTrainer
-        from ray.train.v2.api.config import FailureConfig
+        from jobs.ray_train import run_on_workers  # the driver need not import Ray Train
 
         earlier, self.count = self.count or self.workers.count, count_that_fits(self.workers)
         if self.count != earlier:
             self.tell(Notice(f"The cluster has room for {self.workers.only(self.count)} now."))
         # If their room has gone again, more than the fewest workers must not wait for it.
         may_wait = self.count == min(self.workers.counts)
-        self.is_resizing = False
-        with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch, self.while_running:
-            TorchTrainer(
-                _work,
-                train_loop_config={"foreman": handle},
-                scaling_config=train.ScalingConfig(
-                    num_workers=self.count,
-                    use_gpu=self.workers.use_gpu,
-                    resources_per_worker=self.workers.bundle,
-                ),
-                run_config=train.RunConfig(
-                    name="gaitfuse",
-                    storage_path=scratch,
-                    failure_config=FailureConfig(controller_failure_limit=-may_wait),
-                ),
-            ).fit()
+        self.is_resizing = self.have_arrived = False
+        with self.while_running:
+            run_on_workers(partial(_work, handle), self.workers.only(self.count), may_wait)
 
     def _fail(self, error: Exception) -> None:
         with self.changed:
@@ -153,10 +132,10 @@ def _own_handle() -> Any:
     return ray.get_runtime_context().current_actor
 
 
-def _work(config: dict[str, Any]) -> None:
+def _work(foreman: Any) -> None:
     from jobs.train_worker import work  # which only the workers need to import
 
-    work(config["foreman"])
+    work(foreman)
 
 
 def _cause(error: Exception) -> Exception:

@@ -1,6 +1,7 @@
 """`gaitfuse logs`: what a submitted job has printed."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from jobs.submitted import RESULT_MARK
 POLL_S = 1
 LOG_BYTES_PER_S = 100_000  # the server sends the whole log each time
 PATIENCE_S = 120  # for a tunnel that has dropped
+RAYS_CHATTER = re.compile(
+    r"Runtime env is setting up|^Running entrypoint|worker processes have been"
+)
 NO_SUCH_PROGRAM, KILLED = 127, 137
 
 
@@ -64,7 +68,7 @@ def followed(server: JobServer, id: str) -> JobResult:
                 continue
             lines, heard = log.split("\n")[:-1], time.monotonic()
             for line in lines[shown:]:
-                if not line.startswith(RESULT_MARK):
+                if not line.startswith(RESULT_MARK) and not RAYS_CHATTER.search(line):
                     errors.print(line)
             shown = max(shown, len(lines))
             if job.exit_code is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
@@ -12,14 +13,16 @@ from jobs.console import note, progress
 from jobs.divisions import Data
 from jobs.model_card import write_card
 from jobs.preflight import checked_session
-from jobs.registry import Registry
 from jobs.run_folder import RESULT, RunFolder
-from jobs.tracking import Run, Tracker
-from jobs.train_monitor import Monitor
 from jobs.train_plan import TrainingPlan
 from jobs.train_setup import Setup, checked
 from jobs.workspace import RUN_ID_FILE, run_folder, run_name
 from reid_models.saved_model import weights_sha256
+
+if TYPE_CHECKING:  # MLflow is imported while the workers start, and Ray only inside its session
+    from jobs.crew import Crew
+    from jobs.tracking import Run, Tracker
+    from jobs.train_monitor import Monitor
 
 
 @dataclass(frozen=True)
@@ -62,15 +65,17 @@ def train(
     folder = RunFolder(run_folder(setup.storage, run_name(recipe, name)))
     plan = setup.plan(setup.recipe, split)
     folder.check(plan)
-    plan, tracker = checked(plan), Tracker(setup.storage)
+    plan = checked(plan)
     with checked_session(setup.needs()):
-        return run_training(plan, folder, setup, tracker)
+        return run_training(plan, folder, setup)
 
 
 def run_training(
-    plan: TrainingPlan, folder: RunFolder, setup: Setup, tracker: Tracker, parent: Run | None = None
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, parent: "Run | None" = None
 ) -> TrainResult:
     """Starts the run, resumes it, or gives its result if it has finished. Ray must be running."""
+    from jobs.crew import Crew, Task
+
     if finished := folder.read(RESULT):
         return STORED.validate_json(finished)
     description, counts = plan.description, plan.recipe.train.batch_shape.worker_counts()
@@ -84,36 +89,23 @@ def run_training(
             f"{group}, {len(description.trained_on)} people to train on and "
             f"{len(description.validated_on)} to validate on."
         )
-        with tracked_run(folder, plan, tracker, tags, parent) as run:
-            monitor = _monitored(plan, group, folder, run)
-            with folder.making_model((best := monitor.best).step) as model:
-                if setup.register:
-                    write_card(model, plan.dataset, gpus=1 if group.use_gpu else None)
-                result = TrainResult(
-                    run_id=run.id,
-                    name=name,
-                    model=Registry(tracker).log(run, model, setup.register),
-                    steps=plan.steps,
-                    best_step=best.step,
-                    losses=monitor.recent_losses(),
-                    validation=best.validation.metrics() if best.validation else {},
-                    tracklets_per_second=monitor.tracklets_per_second(),
-                    data_wait=monitor.data_wait(),
-                    weights_sha256=weights_sha256(model),
-                    mlflow_ui=tracker.ui(),
-                )
+        with Crew(group) as crew:
+            crew.assign(Task(plan.self_contained(), folder.checkpoints.folder))
+            with tracked_run(folder, plan, setup.tracker, tags, parent) as run:
+                monitor = _monitored(plan, crew, folder, run)
+                result = _logged(plan, folder, setup, monitor, group.use_gpu)
         folder.write(RESULT, STORED.dump_json(result).decode())
-        folder.checkpoints.finish({best.step, plan.steps})
+        folder.checkpoints.finish({result.best_step, plan.steps})
     return result
 
 
 def tracked_run(
     folder: RunFolder,
     plan: TrainingPlan,
-    tracker: Tracker,
+    tracker: "Tracker",
     tags: Mapping[str, str] = {},
-    parent: Run | None = None,
-) -> Run:
+    parent: "Run | None" = None,
+) -> "Run":
     """The folder's MLflow run, begun or running again."""
     if earlier := folder.read(RUN_ID_FILE):
         return tracker.reopen(earlier)[0]
@@ -132,17 +124,39 @@ def run_tags(plan: TrainingPlan, workers: Workers) -> dict[str, str]:
     }
 
 
-def _monitored(plan: TrainingPlan, workers: Workers, folder: RunFolder, run: Run) -> Monitor:
-    from jobs.crew import Crew, Task
+def _logged(
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, monitor: "Monitor", use_gpu: bool
+) -> TrainResult:
+    from jobs.registry import Registry
+
+    with folder.making_model((best := monitor.best).step) as model:
+        if setup.register:
+            write_card(model, plan.dataset, gpus=1 if use_gpu else None)
+        return TrainResult(
+            run_id=monitor.run.id,
+            name=folder.path.name,
+            model=Registry(setup.tracker).log(monitor.run, model, setup.register),
+            steps=plan.steps,
+            best_step=best.step,
+            losses=monitor.recent_losses(),
+            validation=best.validation.metrics() if best.validation else {},
+            tracklets_per_second=monitor.tracklets_per_second(),
+            data_wait=monitor.data_wait(),
+            weights_sha256=weights_sha256(model),
+            mlflow_ui=setup.tracker.ui(),
+        )
+
+
+def _monitored(plan: TrainingPlan, crew: "Crew", folder: RunFolder, run: "Run") -> "Monitor":
+    from jobs.train_monitor import Monitor
 
     resume = f"resume with --name {folder.path.name}"
     with progress("Training", plan.steps) as bar:
         monitor = Monitor(run, bar.advance, plan.recipe.train.batch_shape.size)
         try:
-            with Crew(workers) as crew:
-                crew.assign(Task(plan.self_contained(), folder.checkpoints.folder))
-                for event in crew.events():
-                    monitor.hear(event)
+            for event in crew.events():
+                monitor.hear(event)
+            crew.dismiss()
             monitor.outbox.close()
         except Diverged as error:
             raise Diverged(f"{error} {_remains(folder)} Lower optimizer.lr.") from None

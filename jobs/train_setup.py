@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cluster.workers import Device, WorkerCount
 from data_prep.dataset import Dataset
@@ -14,10 +16,14 @@ from jobs.divisions import Data, open_datasets, training_data
 from jobs.model_source import FoundModel, load_model
 from jobs.preflight import Needs
 from jobs.recipe import Recipe, load_recipe
+from jobs.tracker_address import tracking_uri
 from jobs.train_plan import TrainingPlan, plan_training, view_lender
 from jobs.workspace import check_name, storage_folder
 from reid_models.models.backbone import RANDOM
 from reid_models.saved_model import DataUse
+
+if TYPE_CHECKING:
+    from jobs.tracking import Tracker
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,17 @@ class Setup:
         root = storage_folder(storage)
         parent = load_model(init, root) if init else None
         settings = load_recipe(recipe, overrides, parent.model.description if parent else None)
-        return cls(settings, open_datasets(data), protocol, parent, workers, device, register, root)
+        datasets = open_datasets(data)
+        setup = cls(settings, datasets, protocol, parent, workers, device, register, root)
+        if tracking_uri() or not isinstance(root, Path):
+            setup.tracker  # noqa: B018 (it may be wrong; our own database can be made later)
+        return setup
+
+    @cached_property
+    def tracker(self) -> "Tracker":
+        from jobs.tracking import Tracker
+
+        return Tracker(self.storage)
 
     def plan(self, recipe: Recipe, split: int | None) -> TrainingPlan:
         shape = recipe.train.batch_shape

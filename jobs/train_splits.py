@@ -13,7 +13,6 @@ from jobs.preflight import checked_session
 from jobs.run_folder import RunFolder
 from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people
-from jobs.tracking import Tracker
 from jobs.train import TrainResult, run_training, tracked_run
 from jobs.train_setup import Setup, checked
 from jobs.workspace import run_folder, run_name
@@ -57,13 +56,13 @@ def train_splits(
         folder.check(plan, may_be_finished=True)
         refuse_seen_people(seen_test_people(divided(tested, division), plan.description))
     checked(plans[0])
-    tracker, runs, evaluations = Tracker(root), [], []
+    tracker, runs, evaluations = setup.tracker, [], []
     with (
         checked_session(setup.needs()),
         tracked_run(RunFolder(run_folder(root, f"{name}-splits")), plans[0], tracker) as parent,
     ):
         for plan, folder, division in zip(plans, folders, divisions, strict=True):
-            runs.append(run_training(plan, folder, setup, tracker, parent))
+            runs.append(run_training(plan, folder, setup, parent))
             found = load_model(runs[-1].model, root)
             options = found.model.description.test
             evaluation = examine(name, found.model, tested, [division], options, "auto")

@@ -127,7 +127,9 @@ def _test_scores(dataset: Dataset, protocol: str, split: int | None, folder: Pat
 def _reported(study: OpenStudy, proposals: Search | Grid) -> TuneResult:
     name, ledger, report = study.folder.name, study.ledger, str(study.folder / reports.REPORT)
     states = {state: len(ledger.in_state(state)) for state in ("finished", "pruned", "failed")}
-    result = TuneResult(study.run.id, name, len(ledger.trials), states, report, study.tracker.ui())
+    result = TuneResult(
+        study.run.id, name, len(ledger.trials), states, report, study.setup.tracker.ui()
+    )
     if isinstance(proposals, Search):
         files = reports.search_report(name, study.design, ledger, proposals.sampler)
         result = replace(result, verdict=reports.verdict(ledger))

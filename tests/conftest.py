@@ -20,6 +20,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With GAITFUSE_TEST_STRICT, only the lack of a GPU excuses a test."""
+    report = yield
+    if report.skipped and os.environ.get("GAITFUSE_TEST_STRICT") and "gpu" not in item.keywords:
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_cluster_and_tracker(tmp_path_factory):
     """Tests never touch what the developer's environment points to."""

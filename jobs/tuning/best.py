@@ -39,15 +39,15 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
     refitted = RunFolder(study.folder / f"{study.folder.name}-{trial.number}-refit")
     if refit and unregistered not in models:
         plan = setup.plan(recipe.changed({"train.validation": "none"}), search.split)
-        trained = run_training(plan, refitted, setup, study.tracker, study.run)
+        trained = run_training(plan, refitted, setup, study.run)
         models |= {unregistered: f"runs:/{trained.run_id}/model", wanted: trained.model}
     elif wanted not in models:
         run = Run(
-            study.tracker.client, models[unregistered].split("/")[1] if refit else trial.run_id
+            setup.tracker.client, models[unregistered].split("/")[1] if refit else trial.run_id
         )
         with (refitted if refit else study.trial_folder(trial)).making_model() as model:
             if setup.register:
                 write_card(model, search.base.dataset)
-            models[wanted] = Registry(study.tracker).log(run, model, setup.register)
+            models[wanted] = Registry(setup.tracker).log(run, model, setup.register)
     study.save()
     return Best(trial.number, trial.params, score, str(path), init, models[wanted])

@@ -10,7 +10,7 @@ from data_prep.storage import Location, write_whole
 from jobs.console import note
 from jobs.divisions import training_data
 from jobs.run_folder import RunFolder
-from jobs.tracking import Run, Tracker
+from jobs.tracking import Run
 from jobs.train_setup import Setup
 from jobs.tuning.ledger import Ledger, Trial
 from jobs.tuning.study import Study
@@ -24,7 +24,6 @@ class OpenStudy:
     setup: Setup
     folder: Location
     ledger: Ledger
-    tracker: Tracker
     run: Run  # the parent of the trials' runs
 
     def trial_folder(self, trial: Trial) -> RunFolder:
@@ -48,7 +47,7 @@ def open_study(
     folder = setup.storage / "studies" / name
     with locked(folder, f"The study '{name}' is running in another command."):
         ledger = Ledger.open(folder, _identity(design, setup, splits))
-        tracker = Tracker(setup.storage)
+        tracker = setup.tracker
         if ledger.run_id:
             note(
                 f"Going on with the study {name}, in which {len(ledger.ended())} trials have ended."
@@ -64,7 +63,7 @@ def open_study(
         with run:
             ledger.run_id = run.id
             ledger.save(folder)
-            yield OpenStudy(design, setup, folder, ledger, tracker, run)
+            yield OpenStudy(design, setup, folder, ledger, run)
 
 
 def end_run(run: Run, trial: Trial | None) -> None:

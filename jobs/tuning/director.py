@@ -96,13 +96,13 @@ class Director:
     def _begin(self, trial: Trial, plan: TrainingPlan) -> None:
         study = self.study
         if trial.run_id:
-            run, _ = study.tracker.reopen(trial.run_id)
+            run, _ = study.setup.tracker.reopen(trial.run_id)
         else:
             remove_folder(study.trial_folder(trial).path)
             tags = run_tags(plan, self.workers) | {"trial.number": str(trial.number)}
             tags |= {"trial.variant": trial.variant} if trial.variant else {}
             name = f"{study.folder.name}-{trial.number}"
-            run = study.tracker.begin(name, plan.recipe, plan.dataset, tags, study.run)
+            run = study.setup.tracker.begin(name, plan.recipe, plan.dataset, tags, study.run)
         trial.run_id, trial.planned_steps = run.id, plan.steps
         trial.curve, trial.steps, trial.score = [], 0, None
 
