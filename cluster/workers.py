@@ -20,6 +20,7 @@ class NodeGroup:
     cpus: int
     gpus: int
     count: int  # at most
+    is_autoscaled: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,18 @@ def cluster_nodes() -> list[NodeGroup]:
     import ray
     from ray._private.state import state  # Ray has no public call for an autoscaler's limits
 
-    if (autoscaler := state.get_cluster_config()) and autoscaler.node_group_configs:
+    autoscaler = state.get_cluster_config()
+    if is_autoscaled := bool(autoscaler and autoscaler.node_group_configs):
         groups = [(group.resources, group.max_count) for group in autoscaler.node_group_configs]
     else:
         groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
     return [
-        NodeGroup(int(has.get("CPU", 0)), int(has.get("GPU", 0)), UNLIMITED if count < 0 else count)
+        NodeGroup(
+            int(has.get("CPU", 0)),
+            int(has.get("GPU", 0)),
+            UNLIMITED if count < 0 else count,
+            is_autoscaled,
+        )
         for has, count in groups
     ]
 
@@ -157,5 +164,7 @@ def plan_workers(
             f"The cluster can never hold {Workers(count, 1, use_gpu)}: it has room for "
             f"{capacity(1)}. To go on, {', or '.join(remedies)}."
         )
-    most = MOST_CPUS["gpu" if use_gpu else "cpu"]
+    # Any more than a GPU's share of its node, and an autoscaler would add nodes beside idle GPUs.
+    shares = [max(n.cpus // n.gpus, 1) for n in nodes if use_gpu and n.gpus and n.is_autoscaled]
+    most = min([MOST_CPUS["gpu" if use_gpu else "cpu"], *shares])
     return Workers(count, max(c for c in range(1, most + 1) if capacity(c) >= count), use_gpu)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO
 
 from data_prep.errors import InputError
-from data_prep.storage import Location, local_path, open_file
+from data_prep.storage import Location, open_file
 
 DEFAULT_FOLDER, DEFAULT_GB = "~/.cache/gaitfuse", "100"
-LEFT_FREE = 5e9  # bytes of the disk, for checkpoints on their way out
+LEFT_FREE = 12e9  # bytes of the disk, for checkpoints in passing; full `mie`'s take 5 GB each
 IN_USE_S = 1800  # a copy that was read this lately is not evicted, or a large dataset would thrash
 COPY_BYTES = 2**24
 
@@ -31,7 +31,9 @@ class ShardCache:
             limit = 1e9 * float(given)
         except ValueError:
             raise InputError(f"GAITFUSE_CACHE_GB is '{given}'. Set it to a number.") from None
-        return cls(local_path(os.environ.get("GAITFUSE_CACHE") or DEFAULT_FOLDER) / "shards", limit)
+        return cls(
+            Path(os.environ.get("GAITFUSE_CACHE") or DEFAULT_FOLDER).expanduser() / "shards", limit
+        )
 
     def find(self, key: str) -> Path | None:
         """The copy may still be evicted before it is opened."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -37,7 +36,7 @@ class Shards:
         return Shards, (self.folder, self.layout, self.edition)  # the footers are large
 
     def read_row(self, shard: int, row: int, columns: Sequence[str]) -> pa.Table:
-        if self.edition and (copy := self._cache.find(self._key(shard))):
+        if self.edition and (copy := ShardCache.of_this_node().find(self._key(shard))):
             try:
                 return self._read(copy, shard, row, columns)
             except DamagedFile:
@@ -49,11 +48,7 @@ class Shards:
         self._read(schema.shard_path(self.folder, shard), shard, 0, [])
 
     def copy_to_node(self, shard: int) -> None:
-        self._cache.add(self._key(shard), schema.shard_path(self.folder, shard))
-
-    @cached_property
-    def _cache(self) -> ShardCache:
-        return ShardCache.of_this_node()
+        ShardCache.of_this_node().add(self._key(shard), schema.shard_path(self.folder, shard))
 
     def _key(self, shard: int) -> str:
         return f"{self.edition}-{shard}.parquet"

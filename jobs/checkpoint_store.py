@@ -1,17 +1,21 @@
 """A run's checkpoints in storage: uploaded in the background, and found again after a failure."""
 
+import errno
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
-from data_prep.errors import InputError, RunFailed, first_line
+from data_prep.errors import InputError, StorageFailed, first_line
 from data_prep.storage import Location, copy_file, files_under, local_copy, remove_folder
 from jobs.checkpoint import FILES, OPTIMIZER, PROGRESS, Checkpoint, DamagedCheckpoint, Restart
+from reid_models.saved_model import WEIGHTS
 
 
 class CheckpointStore:
@@ -28,22 +32,19 @@ class CheckpointStore:
         found = (re.fullmatch(rf"step-(\d+)/{having}", name) for name in files_under(self.folder))
         return sorted({int(match[1]) for match in found if match}, reverse=True)
 
-    def read(self, step: int) -> Restart:
-        with local_copy(self.place(step), FILES) as folder:
-            return Restart.read(folder)
-
     def newest(self, note: Callable[[str], object]) -> Restart | None:
-        """That is sound, and whose best checkpoint is too."""
+        """That is sound."""
         for step in self.steps():
             try:
-                restart = self.read(step)
-                for best in restart.progress.needed_steps() - {step}:
-                    self.read(best)
+                with _naming_a_full_disk(), local_copy(self.place(step), FILES) as folder:
+                    restart = Restart.read(folder)
             except DamagedCheckpoint as error:
-                note(f"Passing over {self.place(step)}: it, or its best checkpoint, {error}.")
-            else:
-                self._fallback = restart.progress.needed_steps()
-                return restart
+                note(f"Passing over {self.place(step)}, which {error}.")
+                continue
+            self._fallback = restart.progress.needed_steps()
+            for best in self._fallback - {step}:
+                self._check_weights(best)
+            return restart
         return None
 
     def put(self, checkpoint: Checkpoint) -> None:
@@ -83,6 +84,16 @@ class CheckpointStore:
         for step in steps:
             (self.place(step) / OPTIMIZER).unlink(missing_ok=True)
 
+    def _check_weights(self, step: int) -> None:
+        try:
+            with _naming_a_full_disk(), local_copy(self.place(step), [WEIGHTS]) as folder:
+                load_file(folder / WEIGHTS)
+        except (FileNotFoundError, SafetensorError) as error:
+            raise StorageFailed(
+                f"{self.place(step)}, the best checkpoint so far, is damaged. Restore it, or "
+                f"remove {self.folder} to train from the start."
+            ) from error
+
     def _publish(self, local: Path, place: Location, kept: set[int]) -> None:
         if local is not place:
             try:
@@ -94,7 +105,19 @@ class CheckpointStore:
         self.keep_only(kept)
 
 
-def _unsaved(place: Location, error: Exception) -> RunFailed:
+@contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise _unsaved(Path(tempfile.gettempdir()), error) from error
+        raise
+
+
+def _unsaved(place: Location, error: Exception) -> StorageFailed:
     if "No space left" in str(error):
-        return RunFailed(f"The disk that holds {place} is full, so no checkpoint can be saved.")
-    return RunFailed(f"Cannot save a checkpoint in {place}: {first_line(error)}")
+        return StorageFailed(
+            f"The disk that holds {place} is full, and has no room for a checkpoint."
+        )
+    return StorageFailed(f"Cannot save a checkpoint in {place}: {first_line(error)}")

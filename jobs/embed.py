@@ -1,13 +1,20 @@
 """`gaitfuse embed`: one vector a tracklet, as an embedding table."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from cluster.workers import cluster_nodes, plan_pool, plan_workers, running_cpus, running_gpus
+from cluster.workers import (
+    Workers,
+    cluster_nodes,
+    plan_pool,
+    plan_workers,
+    running_cpus,
+    running_gpus,
+)
 from data_prep.dataset import Dataset, Tracklets
 from data_prep.errors import InputError, suggest
 from data_prep.labels import SPLITS, TEST_SPLITS, Labels
@@ -78,22 +85,28 @@ def embed(
         left_out=len(left_out & set(dataset.in_splits(*TEST_SPLITS))),
     )
     needs = Needs([stored.path])
-    with embedding_session(workers, needs) as count, written_whole(path) as partial:
-        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision, count)
+    with embedding_session(workers, needs) as pool, written_whole(path) as partial:
+        blocks = embedded_blocks(found.model, dataset, tracklets, options, precision, pool)
         width = write_table(partial, blocks, provenance)
     applied = options.changed(rerank=False, remove_camera_mean=False).names()
     return EmbedResult(str(path), len(tracklets), len(left_out), width, applied)
 
 
 @contextmanager
-def embedding_session(workers: int | None, needs: Needs) -> Iterator[int | None]:
-    """How many workers embed, if any. A submitted job takes the cluster, and not just its head."""
-    if not (workers or shipment().is_submitted):
-        yield None
-        return
-    with checked_session(needs):
-        cluster = cluster_nodes(), running_cpus(), running_gpus()
-        yield workers or plan_pool(*cluster, "auto", MOST_WORKERS).count
+def embedding_session(workers: int | None, needs: Needs) -> Iterator[Workers | None]:
+    """The workers that embed, if any."""
+    with checked_session(needs) if workers or shipment().is_submitted else nullcontext():
+        if not workers:
+            yield pool_if_submitted()
+            return
+        yield plan_workers(cluster_nodes(), running_gpus(), workers, "auto", range(1, workers + 1))
+
+
+def pool_if_submitted() -> Workers | None:
+    """A submitted job takes the cluster, and not just its head."""
+    if not shipment().is_submitted:
+        return None
+    return plan_pool(cluster_nodes(), running_cpus(), running_gpus(), "auto", MOST_WORKERS)
 
 
 def embedded_blocks(
@@ -102,11 +115,11 @@ def embedded_blocks(
     tracklets: Sequence[int],
     options: TestOptions,
     precision: Precision,
-    workers: int | None = None,
+    workers: Workers | None = None,
 ) -> Iterator[tuple[list[Labels], Embeddings]]:
     """In this process, or with `workers` in Ray, which must then be running."""
     size = (
-        min(ROWS_AT_ONCE, -(-len(tracklets) // (BLOCKS_PER_WORKER * workers)))
+        min(ROWS_AT_ONCE, -(-len(tracklets) // (BLOCKS_PER_WORKER * workers.count)))
         if workers
         else ROWS_AT_ONCE
     )
@@ -115,10 +128,7 @@ def embedded_blocks(
         if workers:
             from jobs.embed_on_ray import embed_on_ray
 
-            group = plan_workers(
-                cluster_nodes(), running_gpus(), workers, "auto", range(1, workers + 1)
-            )
-            results = embed_on_ray(model, dataset, blocks, options, precision, group)
+            results = embed_on_ray(model, dataset, blocks, options, precision, workers)
         else:
             embedder = Embedder(
                 model.network, model.description.reader, options, default_device(), precision

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cluster.workers import Workers
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError, first_line
 from data_prep.labels import TEST_SPLITS
@@ -56,8 +57,8 @@ def evaluate(
     options = description.test.changed(
         all_clips=all_clips, flip=flip, rerank=rerank, remove_camera_mean=remove_camera_mean
     )
-    with embedding_session(workers, Needs([dataset.path])) as count:
-        evaluation = examine(str(model), found.model, dataset, divisions, options, precision, count)
+    with embedding_session(workers, Needs([dataset.path])) as pool:
+        evaluation = examine(str(model), found.model, dataset, divisions, options, precision, pool)
     path = path or report_path(root, evaluation)
     return publish(evaluation, found.run, description.step, path, pictures)
 
@@ -69,7 +70,7 @@ def examine(
     divisions: list[Division],
     options: TestOptions,
     precision: Precision,
-    workers: int | None = None,
+    workers: Workers | None = None,
 ) -> Evaluation:
     """Embeds each tracklet once, however many of the splits test it."""
     description, parts = model.description, [divided(dataset, each) for each in divisions]

@@ -17,6 +17,7 @@ from data_prep.errors import InputError, RunFailed, first_line
 from jobs.events import Ended, Event, Notice, Report, Saved
 
 ATTEMPTS = 3
+ANSWERING_S = 5  # at most, or the calls of lost workers would use up the actor's threads
 
 
 class Foreman:
@@ -65,9 +66,12 @@ class Foreman:
     # For the workers.
 
     def take(self, after: int) -> tuple[int, list[ray.ObjectRef]] | None:
+        """The next task and its number, or none of them yet. None tells the worker to leave."""
         with self.changed:
-            self.changed.wait_for(lambda: self.is_closing or (self.task and self.number > after))
-            return None if self.is_closing else (self.number, self.task)
+            is_due = self.changed.wait_for(
+                lambda: self.is_closing or (self.task and self.number > after), ANSWERING_S
+            )
+            return None if self.is_closing else (self.number, self.task) if is_due else (after, [])
 
     def arrive(self) -> None:
         self.have_arrived = True
@@ -87,18 +91,20 @@ class Foreman:
                     self.changed.notify_all()
             return self.is_resizing or self.is_closing
 
-    def verdict(self, step: int) -> bool:
+    def verdict(self, step: int) -> bool | None:
+        """None if there is none yet."""
         with self.changed:
-            self.changed.wait_for(lambda: self.is_closing or step in self.verdicts)
-            return self.verdicts.get(step, True)
+            self.changed.wait_for(lambda: self.is_closing or step in self.verdicts, ANSWERING_S)
+            return self.verdicts.get(step, self.is_closing or None)
 
     def _resize(self) -> None:
         self.is_resizing = True
 
     def _keep_running(self, handle: Any) -> None:
-        while self.take(after=0):
+        while offer := self.take(after=0):
             try:
-                self._run_workers(handle)
+                if offer[1]:
+                    self._run_workers(handle)
             except Exception as error:
                 self._fail(_cause(error))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from cluster.workers import Workers
 from data_prep.dataset import Tracklets
 from jobs.console import note
 from jobs.markup import markdown, markdown_table
@@ -94,7 +95,7 @@ def write_card(
     dataset: Tracklets,
     metrics: Mapping[str, float] = {},
     terms: str | None = None,
-    gpus: int | None = None,
+    workers: Workers | None = None,
 ) -> ModelCard:
     """Into the model's `folder`. `terms` stands for those that its datasets did not state."""
     model, validation, reason = SavedModel.load(folder), None, None
@@ -105,7 +106,7 @@ def write_card(
         reason = str(error)
         note(f"The model card has no match thresholds. {reason}")
     else:
-        scores, embeddings = validate(model, dataset, tracklets, gpus)
+        scores, embeddings = validate(model, dataset, tracklets, workers)
         labels = [dataset.labels[i] for i in tracklets]
         validation = Validation(
             dataset_fingerprint=dataset.fingerprint,

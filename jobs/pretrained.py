@@ -22,6 +22,10 @@ def hub_files(command: str, options: dict[str, Any]) -> list[HubFile]:
         return [] if name.startswith("/") else [(name, "config.json"), (name, WEIGHTS)]
     if command not in ("train", "tune"):
         return []
+    if options["init"]:  # which has its weights, and may complete the recipe
+        with suppress(InputError):
+            _recipes(command, options)
+        return []
     from timm.models import get_pretrained_cfg
 
     repositories: set[Any] = set()
@@ -30,7 +34,7 @@ def hub_files(command: str, options: dict[str, Any]) -> list[HubFile]:
             if key.endswith("backbone") and settings.get(key[:-8] + "weights") == "hub":
                 with suppress(RuntimeError):  # the job will say what is wrong with the name
                     repositories.add(getattr(get_pretrained_cfg(backbone), "hf_hub_id", None))
-    return [] if options["init"] else [(name, WEIGHTS) for name in sorted(repositories - {None})]
+    return [(name, WEIGHTS) for name in sorted(repositories - {None})]
 
 
 def share_pretrained(files: Iterable[HubFile], storage: Location) -> dict[str, str]:

@@ -25,7 +25,9 @@ def run_on_workers(work: Callable[[], None], workers: Workers, may_wait: bool) -
     scaling = ScalingConfig(
         num_workers=workers.count, use_gpu=workers.use_gpu, resources_per_worker=workers.bundle
     )
-    failures = FailureConfig(controller_failure_limit=-1 if may_wait else 0)
+    failures = FailureConfig(
+        max_preemption_failures=0, controller_failure_limit=-1 if may_wait else 0
+    )
     with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch:
         run: Any = RunConfig(name="gaitfuse", storage_path=scratch, failure_config=failures)
         _LeanTrainer(lambda: work(), scaling_config=scaling, run_config=run).fit()

@@ -6,7 +6,7 @@ from cluster.job_server import JobServer
 from jobs.logs import POLL_S
 from jobs.status import Status
 
-PATIENCE_S = 60
+PATIENCE_S = 90
 
 
 def stop(job: str, *, address: str | None = None) -> Status:

@@ -22,7 +22,7 @@ from jobs.tracker_address import is_local, public
 from jobs.workspace import stamp
 
 FORWARDED = ("GAITFUSE_STORAGE", "GAITFUSE_SHARED", "MLFLOW_EXPERIMENT_NAME")
-SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # in which a stopped command ends its runs
+SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}  # in which a stopped command ends its runs
 SHIPPED = (".py", ".yaml", ".html")
 
 

@@ -106,15 +106,19 @@ class Tracker:
                 self.client.create_experiment(name, self.artifacts)
         return cast(Experiment, self.client.get_experiment_by_name(name)).experiment_id
 
-    @contextmanager
-    def explaining(self, what: str = "Cannot use the tracker") -> Iterator[None]:
-        try:
-            yield
-        except REFUSALS as error:
-            raise InputError(
-                f"{what} at {public(self.uri)}: {without_secrets(str(error), self.uri)}\nCheck the "
-                "name, --storage, and MLFLOW_TRACKING_URI with its credentials."
-            ) from None
+    def explaining(self, what: str = "Cannot use the tracker") -> AbstractContextManager[None]:
+        return _explaining(what, self.uri)
+
+
+@contextmanager
+def _explaining(what: str, uri: str) -> Iterator[None]:
+    try:
+        yield
+    except REFUSALS as error:
+        raise InputError(
+            f"{what} at {public(uri)}: {without_secrets(str(error), uri)}\nCheck the name, "
+            "--storage, and MLFLOW_TRACKING_URI with its credentials."
+        ) from None
 
 
 def _own_database(storage: Location, create: bool) -> str:
@@ -172,13 +176,19 @@ class Run:
             note(f"MLflow did not take {what} ({type(error).__name__}).")
 
     def last_step(self, metric: str) -> int:
-        return max((m.step for m in self.client.get_metric_history(self.id, metric)), default=0)
+        with self._asking():
+            return max((m.step for m in self.client.get_metric_history(self.id, metric)), default=0)
 
     def tags(self) -> dict[str, str]:
-        return dict(self.client.get_run(self.id).data.tags)
+        with self._asking():
+            return dict(self.client.get_run(self.id).data.tags)
 
     def metrics(self) -> dict[str, float]:
-        return dict(self.client.get_run(self.id).data.metrics)
+        with self._asking():
+            return dict(self.client.get_run(self.id).data.metrics)
+
+    def _asking(self) -> AbstractContextManager[None]:
+        return _explaining(f"Cannot read the run {self.id}", self.client.tracking_uri)
 
     def end(self, status: str, tags: Mapping[str, str] = {}) -> None:
         with self._storing("the run's end"):

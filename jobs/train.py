@@ -93,7 +93,7 @@ def run_training(
             crew.assign(Task(plan.self_contained(), folder.checkpoints.folder))
             with tracked_run(folder, plan, setup.tracker, tags, parent) as run:
                 monitor = _monitored(plan, crew, folder, run)
-                result = _logged(plan, folder, setup, monitor, group.use_gpu)
+                result = _logged(plan, folder, setup, monitor, group)
         folder.write(RESULT, STORED.dump_json(result).decode())
         folder.checkpoints.finish({result.best_step, plan.steps})
     return result
@@ -125,13 +125,13 @@ def run_tags(plan: TrainingPlan, workers: Workers) -> dict[str, str]:
 
 
 def _logged(
-    plan: TrainingPlan, folder: RunFolder, setup: Setup, monitor: "Monitor", use_gpu: bool
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, monitor: "Monitor", group: Workers
 ) -> TrainResult:
     from jobs.registry import Registry
 
     with folder.making_model((best := monitor.best).step) as model:
         if setup.register:
-            write_card(model, plan.dataset, gpus=1 if use_gpu else None)
+            write_card(model, plan.dataset, workers=group.only(1) if group.use_gpu else None)
         return TrainResult(
             run_id=monitor.run.id,
             name=folder.path.name,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import nn
@@ -35,7 +36,7 @@ def training_events(
     wants_checkpoint: Callable[[], bool] = lambda: False,
 ) -> Generator[Report | Checkpoint, None, None]:
     """Trains. Every worker yields the same kinds of event at the same steps."""
-    recipe, network, batches = plan.recipe, plan.initial_model(), plan.batches()
+    recipe, network = plan.recipe, plan.initial_model()
     trainer, done, best = plan.trainer(network, device), 0, None
     reports: list[Report] = []
     validated: list[Saved] = []
@@ -47,10 +48,7 @@ def training_events(
         del restart  # three times the model's size
     for_whitening = plan.batches(recipe.model.inputs) if hasattr(network, "whitenings") else None
     window, waited = [], 0.0
-    with (
-        plan.dataset.caching([*plan.training, *plan.validation]),
-        closing(_own_slices(batches, range(done, plan.steps), device)) as stream,
-    ):
+    with closing(_training_batches(plan, done, device)) as stream:
         started = saved_at = time.perf_counter()
         for step in range(done + 1, plan.steps + 1):
             asked = time.perf_counter()
@@ -88,6 +86,15 @@ def training_events(
                 yield Checkpoint(model, trainer.optimizer_state(), progress)
                 saved_at = time.perf_counter()
             window, waited, started = [], 0.0, time.perf_counter()
+
+
+def _training_batches(plan: TrainingPlan, done: int, device: torch.device) -> Batches:
+    with closing(_own_slices(plan.batches(), range(done, plan.steps), device)) as stream:
+        # The first batch forks any loaders, which would inherit the locks of a starting thread.
+        first = list(islice(stream, 1))
+        with plan.dataset.caching([*plan.training, *plan.validation]):
+            yield from first
+            yield from stream
 
 
 def _own_slices(batches: TrainingBatches, steps: range, device: torch.device) -> Batches:

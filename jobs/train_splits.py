@@ -7,6 +7,7 @@ from pathlib import Path
 from cluster.workers import Device, WorkerCount
 from jobs.console import note, without_repeats
 from jobs.divisions import Data, choose_divisions, divided
+from jobs.embed import pool_if_submitted
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
 from jobs.preflight import checked_session
@@ -65,7 +66,9 @@ def train_splits(
             runs.append(run_training(plan, folder, setup, parent))
             found = load_model(runs[-1].model, root)
             options = found.model.description.test
-            evaluation = examine(name, found.model, tested, [division], options, "auto")
+            evaluation = examine(
+                name, found.model, tested, [division], options, "auto", pool_if_submitted()
+            )
             publish(evaluation, found.run, runs[-1].best_step)
             note(f"{division}: rank 1 is {100 * evaluation.scores.rank1:.1f}.")
             evaluations.append(evaluation)

@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 import torch
+import torch.distributed as dist
 from ray.train.torch import get_device
 
 from data_prep.errors import Diverged, RunFailed
@@ -25,11 +26,12 @@ def work(foreman: Any) -> None:
         ray.get(foreman.arrive.remote())
     number = 0
     while offer := ray.get(foreman.take.remote(number)):
-        number, (task,) = offer
-        if not _Attempt(ray.get(task), foreman, get_device()).run():
-            return
-        gc.collect()
-        torch.cuda.empty_cache()
+        number, tasks = offer
+        for task in tasks:
+            if not _Attempt(ray.get(task), foreman, get_device()).run():
+                return
+            gc.collect()
+            torch.cuda.empty_cache()
 
 
 class _Attempt:
@@ -78,15 +80,28 @@ class _Attempt:
         return self._tested(progress)
 
     def _restart(self) -> Restart | None:
+        """The first worker reads it and passes it on, so that storage serves it once."""
         found = self.store.newest(lambda text: self._tell(Notice(text))) if self.is_first else None
-        step = self._agreed(found.progress.latest.step if found else 0)
-        return found or (self.store.read(step) if step else None)
+        parts = [found.weights, found.optimizer] if found else []
+        outline: list[Any] = [found and found.progress]
+        outline += [[{name: (x.shape, x.dtype) for name, x in part.items()} for part in parts]]
+        dist.broadcast_object_list(outline)
+        progress, layouts = outline
+        parts = parts or [{} for _ in layouts]
+        for part, layout in zip(parts, layouts, strict=True):
+            for name, (shape, dtype) in layout.items():
+                tensor = part[name] if self.is_first else torch.empty(shape, dtype=dtype)
+                dist.broadcast(tensor := tensor.to(self.device), 0)
+                part[name] = tensor.cpu()
+        return Restart(parts[0], parts[1], progress) if progress else None
 
     def _is_stopped(self, progress: Progress) -> bool:
         if not (self.task.is_judged and progress.latest.validation):
             return False
-        step = progress.latest.step
-        return bool(self._agreed(self.is_first and ray.get(self.foreman.verdict.remote(step))))
+        verdict = None
+        while self.is_first and verdict is None:
+            verdict = ray.get(self.foreman.verdict.remote(progress.latest.step))
+        return self._agreed(bool(verdict))
 
     def _tested(self, progress: Progress | None) -> Ended:
         if not (self.is_first and self.task.test and progress and progress.best):
@@ -99,6 +114,6 @@ class _Attempt:
         if self.is_first:
             self.should_leave = ray.get(self.foreman.tell.remote(*events))
 
-    def _agreed(self, value: int) -> int:
-        """The first worker's value, for all."""
-        return int(total(torch.tensor(int(value) * self.is_first, device=self.device)))
+    def _agreed(self, is_true: bool) -> bool:
+        """As the first worker has it."""
+        return bool(total(torch.tensor(int(is_true and self.is_first), device=self.device)))

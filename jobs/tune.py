@@ -12,7 +12,6 @@ from data_prep.errors import InputError, RunFailed
 from jobs.console import note, progress, without_repeats
 from jobs.divisions import Data, Split, choose_divisions
 from jobs.evaluate import examine
-from jobs.preflight import checked_session
 from jobs.train_setup import Setup
 from jobs.tuning import reports
 from jobs.tuning.best import Best, adopt
@@ -72,7 +71,7 @@ def tune(
         trials or (MOST_TRIALS if minutes else design.trials), 60 * (minutes or math.inf)
     )
     name = run_name(study, name)
-    with open_study(design, setup, splits, name) as opened, checked_session(setup.needs()):
+    with open_study(design, setup, splits, name) as opened:
         _run_trials(opened, proposals, budget, workers, parallel)
         result = _reported(opened, proposals)
         if isinstance(proposals, Search) and (best := opened.ledger.best()):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cluster.workers import Workers
 from data_prep.dataset import Tracklets, combine
 from data_prep.errors import InputError
 from data_prep.labels import shuffled
@@ -78,12 +79,12 @@ def validation_set(dataset: Tracklets, models: dict[str, Description]) -> list[i
 
 
 def validate(
-    model: SavedModel, dataset: Tracklets, tracklets: Sequence[int], gpus: int | None = None
+    model: SavedModel, dataset: Tracklets, tracklets: Sequence[int], workers: Workers | None = None
 ) -> tuple[Scores, Vectors]:
-    """Embeds as the served model does, on this machine or on that many of Ray's GPUs."""
+    """Embeds as the served model does, in this process or in Ray's `workers`."""
     test = model.description.test
     options = TestOptions(all_clips=test.all_clips, flip=test.flip)
-    blocks = embedded_blocks(model, dataset, tracklets, options, "auto", gpus)
+    blocks = embedded_blocks(model, dataset, tracklets, options, "auto", workers)
     embeddings = np.concatenate([embeddings for _, embeddings in blocks])
     return scores_of(
         [Ranking(as_test(dataset, tracklets)).outcome(embeddings, options)]

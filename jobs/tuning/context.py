@@ -1,7 +1,7 @@
 """One study as it is being run: what was asked for, and where its records go."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from data_prep.locks import locked
 from data_prep.storage import Location, write_whole
 from jobs.console import note
 from jobs.divisions import training_data
+from jobs.preflight import checked_session
 from jobs.run_folder import RunFolder
 from jobs.tracking import Run
 from jobs.train_setup import Setup
@@ -43,10 +44,12 @@ class OpenStudy:
 def open_study(
     design: Study, setup: Setup, splits: list[int | None], name: str
 ) -> Iterator[OpenStudy]:
-    """A new study, or the one of that name. Its run ends in the state that the block does."""
+    """A new study, or the one of that name, with Ray running. Its run ends as the block does."""
     folder = setup.storage / "studies" / name
-    with locked(folder, f"The study '{name}' is running in another command."):
+    with ExitStack() as stack:
+        stack.enter_context(locked(folder, f"The study '{name}' is running in another command."))
         ledger = Ledger.open(folder, _identity(design, setup, splits))
+        stack.enter_context(checked_session(setup.needs()))
         tracker = setup.tracker
         if ledger.run_id:
             note(

@@ -20,7 +20,8 @@ from ray.tune.search import Searcher
 
 from cluster.nodes import on_this_node
 from cluster.session import environment
-from data_prep.errors import first_line
+from data_prep.dataset import DamagedFile
+from data_prep.errors import StorageFailed, first_line
 from jobs.crew import Crew, Task
 from jobs.events import Ended, Saved
 from jobs.tuning.director import Director
@@ -60,6 +61,9 @@ def run_trials(director: Director, at_once: int, test: Test | None) -> None:
             tuner.fit()
         except tune.TuneError as error:  # it wraps whatever the director raised
             raise error.__context__ or error from None
+        finally:
+            for _, crew in searcher.running.values():
+                crew.dismiss()  # all at once, before any is waited for
 
 
 class _Searcher(Searcher):
@@ -98,6 +102,8 @@ class _Searcher(Searcher):
             self.director.end(trial, "Its process was lost.")
             return
         ended: Ended = result["events"][-1]
+        if isinstance(ended.error, DamagedFile | StorageFailed):
+            raise ended.error  # no fault of this trial's, which goes on when the study does
         self.director.end(trial, first_line(ended.error) if ended.error else "", ended.test)
         self.idle.append(crew)
         if self.is_finished:

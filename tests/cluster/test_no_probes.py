@@ -12,6 +12,7 @@ from tests.trees import write
 
 ADDRESS = re.compile(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
 DNS = "53"
+PYTORCH_STORE = r'"\0\316\367\205<'  # the number with which its clients greet it
 # What a user's shell does not set.
 UNSET = ["RAY_USAGE_STATS_ENABLED", "MLFLOW_DISABLE_TELEMETRY", "AWS_EC2_METADATA_DISABLED"]
 UNSET += ["HF_HUB_OFFLINE", "CI", "PYTEST_CURRENT_TEST"]  # MLflow is quiet under the last two
@@ -38,6 +39,10 @@ def test_data_train_and_tune_contact_nobody(source, tmp_path):
         if not (getattr(host, "ipv4_mapped", None) or host).is_loopback
     }
     assert {each for each in outside if each[0] != DNS} == set()
-    # A request by name would get no further than its look-up. PyTorch's rendezvous makes some.
-    askers = {line.split()[0] for line in trace.splitlines() if f"htons({DNS})" in line}
-    print(len(askers), outside)
+    # A request by name would get no further than its look-up. Only PyTorch's rendezvous makes one.
+    looked_up = threads_with(trace, f"htons({DNS})")
+    assert len(looked_up) <= 2 and looked_up <= threads_with(trace, PYTORCH_STORE)
+
+
+def threads_with(trace, text):
+    return {line.split()[0] for line in trace.splitlines() if text in line}

@@ -70,3 +70,11 @@ def test_recipes_and_studies_are_read_as_they_were_shipped(tmp_path, monkeypatch
     monkeypatch.setattr(settings_files, "shipment", lambda: Shipment(files=shipped))
     assert hub_files(command.name, command.options) == needed
     assert load_recipe(tmp_path / "a/mine.yaml").seed == 7
+
+
+def test_a_recipe_that_only_its_parent_completes_is_shipped(tmp_path):
+    recipe = write(tmp_path / "short.yaml", "train: {steps: 5}")
+    command = RemoteCommand.parse(["train", str(recipe), *DATA, "--init", "models:/reid/1"])
+    with settings_files.recording() as shipped:
+        assert hub_files(command.name, command.options) == []
+    assert [path for path, _ in shipped.values()] == [str(recipe)]

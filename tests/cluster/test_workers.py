@@ -45,6 +45,7 @@ def test_what_can_never_fit_is_refused(nodes, wanted, device, message):
     [
         (GPUS, None, Workers(4, 3, True, fewer=(2,))),
         (GPUS, 4, Workers(4, 3, True)),
+        ([NodeGroup(32, 8, 4, is_autoscaled=True)], (4, 8), Workers(8, 4, True, fewer=(4,))),
         (GPUS, (1, 3), Workers(2, 6, True, fewer=(1,))),
         (LAPTOP, None, Workers(1, 6, False)),
         (LAPTOP, (2, 16), Workers(16, 1, False, fewer=(2, 4, 8))),

@@ -1,4 +1,7 @@
+import pickle
 import shutil
+import subprocess
+import sys
 import time
 
 import pytest
@@ -115,6 +118,20 @@ def test_shards_are_read_from_the_nodes_copy_and_a_truncated_one_is_named(
     shard.write_bytes(whole)
     copies[0].write_bytes(bytes(len(whole)))
     assert (remote.footage(5).take(wanted), copies[0].exists()) == (expected, False)
+
+
+def test_loaders_that_are_forked_while_shards_are_cached(s3, dataset, tmp_path):
+    """As a GPU worker's are, in a process that has yet to speak to S3."""
+    plan = plan_for("gaitset", Dataset(upload(dataset.path, f"{s3}/forked")))
+    script = (
+        "import pickle, sys, torch; from jobs import train_loop; from reid_models import prefetch;"
+        "prefetch.by_thread = prefetch.by_processes; plan = pickle.load(sys.stdin.buffer);"
+        "print(len([*train_loop.training_events(plan, torch.device('cpu'))]))"
+    )
+    events = subprocess.check_output(
+        [sys.executable, "-c", script], input=pickle.dumps(plan), timeout=120
+    )
+    assert int(events) == 6  # three reports and three checkpoints
 
 
 def test_a_lease_keeps_others_out_until_its_holder_has_died(s3, monkeypatch):

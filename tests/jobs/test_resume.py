@@ -8,7 +8,7 @@ import time
 import pytest
 import torch
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, StorageFailed
 from jobs.checkpoint import OPTIMIZER, PROGRESS, Checkpoint, Restart
 from jobs.checkpoint_store import CheckpointStore
 from jobs.run_folder import RESULT, RunFolder
@@ -95,6 +95,20 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(dataset, tmp_path):
     write(store.place(3) / PROGRESS, '{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade gaitfuse"):
         store.newest(notes.append)
+
+
+def test_a_damaged_best_checkpoint_costs_no_later_one(dataset, tmp_path):
+    plan = plan_for("gaitset", dataset, "train.steps=2", "train.checkpoint_every=1")
+    store, best = CheckpointStore(tmp_path), None
+    for checkpoint in checkpoints(plan):
+        checkpoint.progress.best = best = best or checkpoint.progress.latest
+        store.put(checkpoint)
+    store.wait()
+    (store.place(1) / OPTIMIZER).unlink()
+    assert store.newest(print).progress.latest.step == 2
+    write(store.place(1) / "weights.safetensors", "cut short")
+    with pytest.raises(StorageFailed, match="step-000001, the best checkpoint so far, is damaged"):
+        store.newest(print)
 
 
 @pytest.mark.ray

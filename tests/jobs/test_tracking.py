@@ -16,6 +16,8 @@ from jobs.train_monitor import Monitor
 class Flaky:
     """A client that hangs until `is_back`, and then loses its answer to the first request."""
 
+    tracking_uri = ""
+
     def __init__(self):
         self.is_back, self.requests = threading.Event(), []
 
