@@ -39,6 +39,7 @@ class TrainConfig(Config):
     epochs: PositiveInt | None = None  # an epoch is ceil(training tracklets / batch) steps
     steps: PositiveInt | None = None
     batch: tuple[Several, Several] = (8, 4)  # people, and tracklets of each
+    accumulate: PositiveInt = 1  # pieces of a worker's share; less memory, the same gradients
     validation: Literal["held-out", "none"] = "held-out"
     folds: Several = 5  # without a `val` split, one of this many parts of the people is held out
     fold: NonNegativeInt = 0

@@ -75,6 +75,7 @@ class TrainingPlan:
             device,
             recipe.train.precision,
             recipe.train.cuda_graph,
+            recipe.train.accumulate,
         )
 
     def batches(self, inputs: Inputs | None = None) -> TrainingBatches:

@@ -1,11 +1,12 @@
 """The training step: the same on one device and under DDP."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from reid_models.accumulation import accumulating
 from reid_models.augment import AugmentConfig, augment
 from reid_models.batch import Batch
 from reid_models.cuda_graph import GraphedStep, Step
@@ -25,8 +26,9 @@ class Trainer:
         device: torch.device,
         precision: Precision,
         cuda_graph: bool = True,
+        pieces: int = 1,
     ) -> None:
-        self.augmentation, self.loss = augmentation, loss
+        self.augmentation, self.loss, self.pieces = augmentation, loss, pieces
         self.autocast = place(model, device, precision)
         self.optimizer = optimizer.build(model)
         self.is_distributed = worker_count() > 1
@@ -38,7 +40,7 @@ class Trainer:
             )
         self.model.train()
         self.update: Step = self._update
-        if cuda_graph and device.type == "cuda" and not self.is_distributed:
+        if cuda_graph and device.type == "cuda" and not self.is_distributed and pieces == 1:
             self.update = GraphedStep(self._update)
 
     def step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
@@ -65,10 +67,13 @@ class Trainer:
             state.setdefault(int(number), {})[name] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
 
+    def _kernels(self) -> AbstractContextManager[object]:
+        return GlobalBatchNorm() if self.is_distributed else nullcontext()
+
     def _update(self, batch: Batch) -> dict[str, Tensor]:
         batch = augment(batch.as_floats(), self.augmentation)
         self.optimizer.zero_grad()
-        with self.autocast, GlobalBatchNorm() if self.is_distributed else nullcontext():
+        with self.autocast, self._kernels(), accumulating(self.model, self.pieces, self._kernels):
             outputs = self.model(batch)
         losses = compute_losses(outputs, batch, self.loss)
         losses["total"].backward()

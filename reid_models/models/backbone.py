@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from data_prep.errors import InputError, first_line, suggest
 from data_prep.images import Size
+from reid_models.models.base import ClipByClip
 
 HUB, RANDOM = "hub", "random"
 
@@ -47,7 +48,7 @@ class Pretrained(nn.Module):
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
 
-class Backbone(Pretrained):
+class Backbone(Pretrained, ClipByClip):
     """Any CNN or vision transformer, as a map of features: (N, 3, H, W) -> (N, C, h, w).
 
     `stage` picks the stage or block whose output is taken, and later ones are removed.

@@ -33,6 +33,13 @@ class Outputs:
     view_logits: Tensor | None = None  # (B, angles)
 
 
+class ClipByClip(nn.Module):
+    """A heavy part of a model that `train.accumulate` may run on a few clips at a time.
+
+    Its inputs and outputs have a row for each clip or frame, and only batch norm may mix clips.
+    """
+
+
 class ModelConfig(Config):
     @property
     @abstractmethod

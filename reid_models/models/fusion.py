@@ -11,7 +11,7 @@ from data_prep.clips import Inputs
 from reid_models.augment import GREY
 from reid_models.batch import Batch
 from reid_models.models.backbone import HUB, Backbone, Weights
-from reid_models.models.base import Context, ModelConfig, Outputs
+from reid_models.models.base import ClipByClip, Context, ModelConfig, Outputs
 from reid_models.models.gaitset import STRIPS, GaitSet, GaitSetSize
 from reid_models.models.layers import Bands, Neck
 from reid_models.models.whitening import Whitening
@@ -89,7 +89,7 @@ class Fusion(nn.Module):
         return Outputs(torch.cat(parts, dim=1), logits, features, present)
 
 
-class MaskedStripes(nn.Module):
+class MaskedStripes(ClipByClip):
     """The body's features, pooled over time and each stripe: (B, stripes, C), unit length."""
 
     def __init__(self, config: FusionConfig, context: Context) -> None:

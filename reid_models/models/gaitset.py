@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from data_prep.clips import Inputs
 from reid_models.batch import Batch
 from reid_models.config import Config
-from reid_models.models.base import Context, ModelConfig, Outputs
+from reid_models.models.base import ClipByClip, Context, ModelConfig, Outputs
 
 STRIP_COUNTS = (1, 2, 4, 8, 16)
 STRIPS = 2 * sum(STRIP_COUNTS)
@@ -42,7 +42,7 @@ class GaitSetAlone(nn.Module):
         return Outputs(strips.flatten(1), features={"triplet": strips})
 
 
-class GaitSet(nn.Module):
+class GaitSet(ClipByClip):
     """(B, S, 1, 64, 44) -> (B, 62, strip_width)."""
 
     def __init__(self, size: GaitSetSize) -> None:

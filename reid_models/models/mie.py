@@ -16,7 +16,7 @@ from data_prep.clips import Inputs
 from data_prep.errors import InputError
 from reid_models.batch import Batch
 from reid_models.models.backbone import HUB, Pretrained, Weights
-from reid_models.models.base import Context, ModelConfig, Outputs
+from reid_models.models.base import ClipByClip, Context, ModelConfig, Outputs
 from reid_models.models.layers import Bands, Neck
 from reid_models.models.mie_attention import AttentionName, make_attention
 from reid_models.models.view_estimator import ViewEstimator, ViewEstimatorConfig, gait_weight
@@ -123,7 +123,7 @@ class Branch(Pretrained):
         return middle.shape[1:], last.shape[1:]
 
 
-class Exchange(nn.Module):
+class Exchange(ClipByClip):
     """Section 3.3: each modality attends to the two combined, and keeps its own attention."""
 
     def __init__(self, config: MieConfig, shape: torch.Size, partitions: int) -> None:

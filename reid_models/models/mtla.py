@@ -16,7 +16,7 @@ from reid_models.augment import GREY
 from reid_models.batch import Batch
 from reid_models.config import Share
 from reid_models.models.backbone import HUB, Weights
-from reid_models.models.base import Context, ModelConfig, Outputs
+from reid_models.models.base import ClipByClip, Context, ModelConfig, Outputs
 from reid_models.models.gaitset import GaitSet, GaitSetSize
 from reid_models.models.layers import Bands
 from reid_models.models.space_time import SpaceTimeTransformer
@@ -94,7 +94,7 @@ class Mtla(nn.Module):
         return Outputs(embedding, logits, {"triplet": embedding[:, None]}, tokens=tokens)
 
 
-class TokenLearner(nn.Module):
+class TokenLearner(ClipByClip):
     """Learned tokens that read the gait features: (B, 62, d) -> (B, k, d)."""
 
     def __init__(self, tokens: int, width: int, layers: int) -> None:
@@ -121,7 +121,7 @@ class TokenLayer(nn.Module):
         return self.feed_forward(tokens)  # equations 15, 16
 
 
-class CorrelationFusion(nn.Module):
+class CorrelationFusion(ClipByClip):
     """Two sets of tokens -> (B, k, d), or (B, 1, d) if they are not `paired` one to one."""
 
     def __init__(self, width: int, layers: int, paired: bool) -> None:

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from data_prep.errors import InputError
 from reid_models.models.backbone import Pretrained
-from reid_models.models.base import Context
+from reid_models.models.base import ClipByClip, Context
 from reid_models.models.layers import zeroed
 
 
-class SpaceTimeTransformer(nn.Module):
+class SpaceTimeTransformer(ClipByClip):
     """(B, T, 3, H, W) -> the class token (B, d) and the patch tokens (B, T * patches, d)."""
 
     def __init__(self, backbone: str, weights: str, depth: int, context: Context) -> None:

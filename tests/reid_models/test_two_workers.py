@@ -7,6 +7,7 @@ import torch.multiprocessing as mp
 from torch import nn
 
 from data_prep.dataset import Dataset
+from jobs.recipe import BUILT_IN
 from jobs.train_loop import training_events
 from reid_models.distributed import GlobalBatchNorm, worker_count, worker_rank
 from tests.reid_models.cases import (
@@ -25,9 +26,10 @@ DTYPES = {"float32": torch.float32, "float64": torch.float64}
 TOLERANCES = {"float32": 3e-2, "float64": 1e-9}
 
 
-def three_steps(case, dataset, dtype, device=CPU, start=None):
+def three_steps(case, dataset, dtype, device=CPU, start=None, pieces=1):
     """The state before the third step, its gradients and the buffers after. `start` skips to it."""
-    plan = plan_for(case, dataset, "optimizer.name=adam", "train.cuda_graph=false")
+    settings = ["optimizer.name=adam", "train.cuda_graph=false", f"train.accumulate={pieces}"]
+    plan = plan_for(case, dataset, *settings)
     network = plan.initial_model().to(dtype)
     trainer, batches = trainer_and_batches(plan, device, network)
 
@@ -72,6 +74,8 @@ def work(rank, folder, path, cases, device):
         for case in cases
         for name, dtype in DTYPES.items()
     }
+    for case in (case for case in cases if case in BUILT_IN):
+        results[case, "pieces"] = three_steps(case, dataset, torch.float64, device, pieces=3)
     with GlobalBatchNorm():
         results["batch norm"] = batch_norm(slice(2 * rank, 2 * rank + 2))
     results["whole run"] = whole_run(dataset)
@@ -86,12 +90,16 @@ def on_two_workers(folder, dataset, cases, device):
 
 
 def assert_one_worker_agrees(case, dataset, results, device=CPU):
-    for name, dtype in DTYPES.items():
-        start, gradients, buffers = results[case, name]
-        _, expected, expected_buffers = three_steps(case, dataset, dtype, device, start)
-        flat = [torch.cat([each.flatten() for each in g.values()]) for g in (gradients, expected)]
-        assert relative_error(*flat) < TOLERANCES[name]
-        torch.testing.assert_close(buffers, expected_buffers, rtol=1e-4, atol=1e-5)
+    for name in DTYPES:
+        assert_the_whole_batch_agrees(case, dataset, results[case, name], name, device)
+
+
+def assert_the_whole_batch_agrees(case, dataset, result, precision="float64", device=CPU):
+    start, gradients, buffers = result
+    _, expected, expected_buffers = three_steps(case, dataset, DTYPES[precision], device, start)
+    flat = [torch.cat([each.flatten() for each in g.values()]) for g in (gradients, expected)]
+    assert relative_error(*flat) < TOLERANCES[precision]
+    torch.testing.assert_close(buffers, expected_buffers, rtol=1e-4, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +116,11 @@ def test_one_and_two_workers_give_the_same_gradients(case, dataset, two_workers)
 def test_every_trainable_parameter_has_a_gradient_by_step_3(case, two_workers):
     _, gradients, _ = two_workers[case, "float32"]
     assert [name for name, gradient in gradients.items() if not gradient.any()] == []
+
+
+@pytest.mark.parametrize("recipe", BUILT_IN)
+def test_two_workers_that_accumulate_give_the_same_gradients(recipe, dataset, two_workers):
+    assert_the_whole_batch_agrees(recipe, dataset, two_workers[recipe, "pieces"])
 
 
 def test_global_batch_norm_is_batch_norm_of_the_whole_batch(two_workers):
