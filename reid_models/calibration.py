@@ -8,6 +8,7 @@ from torch import nn
 
 from reid_models.augment import AugmentConfig, augment
 from reid_models.batch import Batch
+from reid_models.cpu_kernels import cpu_kernels
 from reid_models.distributed import gather
 
 
@@ -23,7 +24,7 @@ def fit_whitenings(
     seen: dict[str, list[tuple[torch.Tensor, torch.Tensor]]] = {name: [] for name in whitenings}
     network.eval()
     for batch in batches:
-        with autocast:
+        with autocast, cpu_kernels(batch.people.device):
             outputs = network(augment(batch.as_floats(), augmentation))
         people = gather(batch.people)
         for name, samples in seen.items():

@@ -12,7 +12,9 @@ from torch import nn
 
 from data_prep.footage import Footage
 from reid_models.batch import Batch, ClipReader, collate
-from reid_models.precision import Precision, place
+from reid_models.cpu_kernels import cpu_kernels
+from reid_models.inference import for_inference
+from reid_models.precision import Precision, place, uses_bf16
 from reid_models.prefetch import prefetch
 from reid_models.protocols import TestOptions
 
@@ -20,6 +22,8 @@ CLIPS_AT_ONCE = {"cpu": 8, "cuda": 32}
 
 
 class Embedder:
+    """On a CPU it works on a copy of the network, so make a new one after changing weights."""
+
     def __init__(
         self,
         network: nn.Module,
@@ -30,6 +34,8 @@ class Embedder:
     ) -> None:
         self.network, self.reader, self.options, self.device = network, reader, options, device
         self.autocast = place(network, device, precision)
+        if device.type == "cpu":
+            self.network = for_inference(network, uses_bf16(precision, device))
 
     def __call__(
         self, tracklets: Sequence[Footage], advance: Callable[[int], object] = lambda count: None
@@ -58,7 +64,7 @@ class Embedder:
 
     @torch.no_grad()
     def _embed(self, batch: Batch) -> torch.Tensor:
-        with self.autocast:
+        with self.autocast, cpu_kernels(self.device):
             return embed_views(self.network, batch, self.options.flip)
 
 

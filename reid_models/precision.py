@@ -5,6 +5,8 @@ from typing import Literal
 import torch
 from torch import nn
 
+from reid_models.allocator import keep_freed_memory
+
 Precision = Literal["auto", "bf16", "float32"]
 
 
@@ -28,6 +30,8 @@ def place(model: nn.Module, device: torch.device, precision: Precision) -> torch
         if isinstance(module, nn.Conv2d):
             module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
     bf16 = uses_bf16(precision, device)
+    if device.type == "cpu":
+        keep_freed_memory()
     if device.type == "cuda":
         # TF32 keeps three digits. Beside bf16 that costs nothing; float32 must mean float32.
         torch.backends.cudnn.allow_tf32 = bf16

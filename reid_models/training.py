@@ -1,6 +1,7 @@
 """The training step: the same on one device and under DDP."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from reid_models.accumulation import accumulating
 from reid_models.augment import AugmentConfig, augment
 from reid_models.batch import Batch
+from reid_models.cpu_kernels import cpu_kernels
 from reid_models.cuda_graph import GraphedStep, Step
 from reid_models.distributed import GlobalBatchNorm, worker_count
 from reid_models.losses import LossConfig, compute_losses
@@ -29,7 +31,7 @@ class Trainer:
         pieces: int = 1,
     ) -> None:
         self.augmentation, self.loss, self.pieces = augmentation, loss, pieces
-        self.autocast = place(model, device, precision)
+        self.device, self.autocast = device, place(model, device, precision)
         self.optimizer = optimizer.build(model)
         self.is_distributed = worker_count() > 1
         self.model = model
@@ -67,15 +69,18 @@ class Trainer:
             state.setdefault(int(number), {})[name] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
 
-    def _kernels(self) -> AbstractContextManager[object]:
-        return GlobalBatchNorm() if self.is_distributed else nullcontext()
+    @contextmanager
+    def _kernels(self) -> Iterator[None]:
+        with cpu_kernels(self.device), GlobalBatchNorm() if self.is_distributed else nullcontext():
+            yield
 
     def _update(self, batch: Batch) -> dict[str, Tensor]:
         batch = augment(batch.as_floats(), self.augmentation)
         self.optimizer.zero_grad()
         with self.autocast, self._kernels(), accumulating(self.model, self.pieces, self._kernels):
             outputs = self.model(batch)
-        losses = compute_losses(outputs, batch, self.loss)
-        losses["total"].backward()
+        with cpu_kernels(self.device):
+            losses = compute_losses(outputs, batch, self.loss)
+            losses["total"].backward()
         self.optimizer.step()
         return {name: value.detach() for name, value in losses.items()}

@@ -97,5 +97,6 @@ def _set_maximum(frames: Tensor, length: int) -> Tensor:
 
 def _pyramid(maps: Tensor) -> Tensor:
     """Horizontal pyramid mapping, HPM: (B, C, 16, 11) -> (B, C, 31)."""
-    cuts = (maps.flatten(2).unflatten(2, (count, -1)) for count in STRIP_COUNTS)
+    places = maps.flatten(2).contiguous()
+    cuts = (places.unflatten(2, (count, -1)) for count in STRIP_COUNTS)
     return torch.cat([cut.mean(dim=3) + cut.amax(dim=3) for cut in cuts], dim=2)
