@@ -145,3 +145,4 @@ def test_two_workers_on_a_gpu(dataset, tmp_path):
     results = on_two_workers(tmp_path, dataset, cases, device)
     for case in cases:
         assert_one_worker_agrees(case, dataset, results, device)
+        assert_the_whole_batch_agrees(case, dataset, results[case, "pieces"], device=device)
