@@ -50,7 +50,7 @@ def _onednn_multiplies_exactly() -> bool:
 @contextmanager
 def _products_by_onednn() -> Iterator[None]:
     """MKL multiplies at half speed on AMD. Permission to round is the only way past it."""
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
     try:
         yield
@@ -115,8 +115,9 @@ def _maximum(x: Tensor, *settings: Any, **named: Any) -> tuple[Tensor, Tensor] |
     if settings or named != {"dim": 1} or x.ndim < 3 or not x.is_floating_point():
         return None
     columns = x.flatten(2)[:, :, None].movedim(-1, 1)  # (N, the rest, length, 1)
-    pooled = F.max_pool2d(columns, (x.shape[1], 1), return_indices=True)
-    return torch.return_types.max([each.view(len(x), *x.shape[2:]) for each in pooled])
+    values, indices = F.max_pool2d(columns, (x.shape[1], 1), return_indices=True)
+    shape = len(x), *x.shape[2:]
+    return torch.return_types.max((values.view(shape), indices.view(shape)))
 
 
 def _max_pool(maps: Tensor, kernel_size: Any, stride: Any = None, **named: Any) -> Tensor | None:

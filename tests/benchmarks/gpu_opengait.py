@@ -1,4 +1,4 @@
-"""A training step of OpenGait's GaitSet and triplet loss, from the user's checkout. Needs einops."""
+"""A step of OpenGait's GaitSet and triplet loss, from the user's checkout. Needs einops."""
 
 import sys
 from importlib import import_module
