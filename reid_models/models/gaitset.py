@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from data_prep.clips import Inputs
 from reid_models.batch import Batch
 from reid_models.config import Config
-from reid_models.models.base import Context, ModelConfig, Outputs
+from reid_models.models.base import ClipByClip, Context, ModelConfig, Outputs
 
 STRIP_COUNTS = (1, 2, 4, 8, 16)
 STRIPS = 2 * sum(STRIP_COUNTS)
@@ -42,7 +42,7 @@ class GaitSetAlone(nn.Module):
         return Outputs(strips.flatten(1), features={"triplet": strips})
 
 
-class GaitSet(nn.Module):
+class GaitSet(ClipByClip):
     """(B, S, 1, 64, 44) -> (B, 62, strip_width)."""
 
     def __init__(self, size: GaitSetSize) -> None:
@@ -97,5 +97,6 @@ def _set_maximum(frames: Tensor, length: int) -> Tensor:
 
 def _pyramid(maps: Tensor) -> Tensor:
     """Horizontal pyramid mapping, HPM: (B, C, 16, 11) -> (B, C, 31)."""
-    cuts = (maps.flatten(2).unflatten(2, (count, -1)) for count in STRIP_COUNTS)
+    places = maps.flatten(2).contiguous()
+    cuts = (places.unflatten(2, (count, -1)) for count in STRIP_COUNTS)
     return torch.cat([cut.mean(dim=3) + cut.amax(dim=3) for cut in cuts], dim=2)
