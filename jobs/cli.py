@@ -1,5 +1,7 @@
 """The command line. Each command imports its job when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -402,4 +404,5 @@ def _run(name: str, show: Callable[[Any], None], /, as_json: bool, **arguments: 
 
 def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # names, in any locale
+    atexit.register(gc.freeze)  # or Python spends a second collecting PyTorch's modules
     app()
