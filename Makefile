@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-quick test-gpu lint
+.PHONY: install demo test test-quick test-gpu bench lint
 
 install: .venv/installed
 
@@ -21,6 +21,9 @@ test-quick: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+
+bench: install
+	$(BIN)/python -m tests.benchmarks $(ROWS)
 
 lint: install
 	$(BIN)/ruff check .

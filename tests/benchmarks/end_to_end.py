@@ -6,26 +6,14 @@ python -m tests.benchmarks.end_to_end SOURCE mie-small --seeds 0 1 2
 import argparse
 import json
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
-from tests.support import gaitfuse_json
+from tests.benchmarks.runner import gaitfuse
 
 
 def measured(*arguments, cwd):
-    """A command's result, with its seconds and its peak memory (shared pages counted once)."""
-    started, peak = time.perf_counter(), 0
-    with ThreadPoolExecutor(1) as pool:
-        command = pool.submit(gaitfuse_json, *arguments, cwd=cwd, timeout=None)
-        while not wait([command], timeout=1).done:
-            with suppress(psutil.Error):
-                children = psutil.Process().children(recursive=True)
-                peak = max(peak, sum(child.memory_full_info().pss for child in children))
-    return command.result() | {"seconds": time.perf_counter() - started, "GB": peak / 1e9}
+    run = gaitfuse(*arguments, cwd=cwd)
+    return run.said | {"seconds": run.seconds, "GB": run.GB}
 
 
 def main():

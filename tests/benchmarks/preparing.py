@@ -1,52 +1,143 @@
-"""`prepare` on KTH walkers: its memory at ten times the size, and the segmenter against its masks.
+"""`prepare` against OpenGait's pretreatment, and the segmenter against one crop at a time."""
 
-python -m tests.benchmarks.preparing KTH_SOURCE [--segment]
-"""
-
-import argparse
-import csv
-import tempfile
+import os
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from data_prep.dataset import Dataset
-from tests.benchmarks.end_to_end import measured
-from tests.support import mask_overlaps
+from data_prep.images import decode_frame, resize
+from data_prep.segmentation import CROPS_AT_ONCE, DEFAULT_SEGMENTER
+from tests.benchmarks.runner import Failure, Result, call, compare, cores, gaitfuse
+
+COPIES = 11  # of CASIA-A's 19,135 masks
+SHEETS, SINGLE_CROPS = 3, 6
+LEAST_IOU = 0.9
 
 
-def prepared(folder, source, name, copies, columns):
-    """From a table that names each of the source's tracklets `copies` times."""
-    with (source / "tracklets.csv").open() as table:
-        rows = list(csv.DictReader(table))
-    lines = [",".join(["person", "camera", "split", *columns])]
-    for copy in range(copies):
-        (folder / f"{name}-{copy}").symlink_to(source)
-        for row in rows:
-            paths = [f"{name}-{copy}/{row[column]}" for column in columns]
-            lines.append(",".join([row["person"], row["camera"], row["split"], *paths]))
-    (folder / f"{name}.csv").write_text("\n".join(lines))
-    result = measured("prepare", f"{name}.csv", name, cwd=folder)
-    print(f"{name}: {result['frames']:,} frames, {result['seconds']:.0f} s, {result['GB']:.2f} GB")
-    return Dataset(folder / name)
+def masks(bench):
+    """Start-up included. OpenGait's workers are chosen on one copy, to save time."""
+    script = bench.opengait_script("datasets/pretreatment.py")
+    original = bench.unpacked("casia-a-silhouettes")
+    source = bench.made(f"casia-a-{COPIES}", partial(_link, original))
+    count = COPIES * len(list(original.glob("*/*/*.png")))
+
+    def pretreat(folder, workers):
+        run = script("-i", folder, "-o", bench.vacant("pretreated"), "-n", workers)
+        if len(list(bench.work.glob("pretreated/**/*.pkl"))) != len(list(folder.glob("*/*_*"))):
+            raise Failure("OpenGait left out some walks.")
+        return run
+
+    def prepare():
+        run = gaitfuse("prepare", source, bench.vacant("prepared"), cwd=bench.work)
+        if run.said["frames"] != count:
+            raise Failure(f"`prepare` stored {run.said['frames']} of {count} masks.")
+        return run
+
+    workers = min([cores(), 2 * cores()], key=lambda count: pretreat(original, count).seconds)
+    return compare(
+        bench.rounds(1),
+        "masks/s",
+        lambda run: count / run.seconds,
+        {f"prepare {count:,} masks": (prepare, 2)},
+        f"OpenGait, workers={workers}",
+        lambda _: pretreat(source, workers),
+    )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path)
-    parser.add_argument("--segment", action="store_true")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        where = Path(scratch), options.source.resolve()
-        given = prepared(*where, "usual", 1, ["frames", "masks"])
-        if not options.segment:
-            prepared(*where, "tenfold", 10, ["frames", "masks"])
-            return
-        made = prepared(*where, "segmented", 1, ["frames"])
-        for column in ("masks", "silhouettes"):
-            each = np.concatenate([mask_overlaps(made, given, i, column) for i in range(len(made))])
-            print(f"IoU of {column}: mean {each.mean():.3f}, {np.mean(each < 0.9):.1%} under 0.9")
+def _link(original, folder):
+    """Hard links, since OpenGait does not follow links to folders."""
+    for walk in original.glob("*/*_*"):
+        person, names = walk.parent.name, [path.name for path in walk.glob("*.png")]
+        for copy in range(COPIES):
+            (target := folder / f"{person}{copy}" / walk.name).mkdir(parents=True)
+            for name in names:
+                os.link(walk / name, target / f"{person}{copy}{name.removeprefix(person)}")
 
 
-if __name__ == "__main__":
-    main()
+def segmentation(bench):
+    """Against Transformers' own forward pass: as it loads the model, and at our precision."""
+    source, ours, theirs = bench.unpacked("kth-walkers"), bench.work / "a.npz", bench.work / "b.npz"
+    for precision in ("float32", "auto"):
+        (result,) = compare(
+            bench.rounds(1),
+            "crops/s",
+            lambda run: run.said["crops_per_second"],
+            {"segment": (partial(call, "preparing.in_sheets", source, ours), 30)},
+            "one crop at a time",
+            partial(call, "preparing.one_at_a_time", source, theirs),
+            [f"precision={precision}"],
+        )
+        pairs = zip(np.load(ours).values(), np.load(theirs).values(), strict=False)
+        overlap = float(np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs]))
+        yield result.requiring(f"IoU {LEAST_IOU}", overlap >= LEAST_IOU, IoU=overlap)
+
+
+def whole_segmentation(bench):
+    """All of KTH walkers as a user prepares it, against the masks that come with it."""
+    from tests.support import mask_overlaps
+
+    source, given = bench.kth_source(columns=["frames"]), Dataset(bench.kth())
+    run = gaitfuse("prepare", source, target := bench.vacant("prepared"), cwd=bench.work)
+    made = Dataset(target)
+    yield Result("prepare KTH without masks", "s", run.seconds, run.GB)
+    for column in ("masks", "silhouettes"):
+        each = np.concatenate([mask_overlaps(made, given, i, column) for i in range(len(made))])
+        yield Result(f"its {column}, against the given ones", "IoU", float(each.mean()))
+
+
+# The rest runs in the measured processes.
+
+
+def in_sheets(source, out):
+    from reid_models.serving import load_segmenter
+
+    segment, crops = load_segmenter(DEFAULT_SEGMENTER, ""), _crops(source, SHEETS * CROPS_AT_ONCE)
+    sheets = [crops[start : start + CROPS_AT_ONCE] for start in range(0, len(crops), CROPS_AT_ONCE)]
+    return _timed(segment, sheets, out)
+
+
+def one_at_a_time(source, out, setting):
+    import cv2
+    import torch
+    from transformers import Sam2Model
+
+    from data_prep.sam import BOX, MEAN, STD, TORSO
+    from reid_models.precision import default_device, uses_bf16
+
+    device, side = default_device(), 1024
+    bf16 = uses_bf16(setting.removeprefix("precision="), device)
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    network = Sam2Model.from_pretrained(DEFAULT_SEGMENTER, dtype=dtype).to(device).eval()
+    prompt = {
+        "input_points": side * torch.tensor(TORSO, device=device).view(1, 1, 1, 2),
+        "input_labels": torch.ones(1, 1, 1, dtype=torch.int, device=device),
+        "input_boxes": side * torch.tensor(BOX, device=device).view(1, 1, 4),
+    }
+
+    @torch.no_grad()
+    def segment(crops):
+        (crop,) = crops
+        pixels = (resize(crop, (side, side)) / np.float32(255) - np.float32(MEAN)) / np.float32(STD)
+        pixels = torch.from_numpy(pixels).to(device, dtype).permute(2, 0, 1)[None]
+        logits = network(pixels, **prompt, multimask_output=False).pred_masks
+        return [cv2.resize(logits[0, 0, 0].float().cpu().numpy(), crop.shape[1::-1]) > 0]
+
+    return _timed(segment, [[crop] for crop in _crops(source, SINGLE_CROPS)], out)
+
+
+def _crops(source, count):
+    """The same first crops, whatever the count."""
+    files = np.random.default_rng(0).permutation(sorted(Path(source).glob("frames/**/*.jpg")))
+    return [decode_frame(file.read_bytes()) for file in files[:count]]
+
+
+def _timed(segment, groups, out):
+    made = segment(groups[0])  # the first is slower
+    started = time.perf_counter()
+    rest = [mask for group in groups[1:] for mask in segment(group)]
+    seconds = time.perf_counter() - started
+    np.savez(out, *(mask > 0 for mask in made + rest))
+    return {"crops_per_second": len(rest) / seconds}
