@@ -30,20 +30,29 @@ class QueryResult:
     first_match: int  # its rank, from 1
 
 
-def judge(match_scores: NDArray[np.floating], sorted_wrong: NDArray[np.floating]) -> QueryResult:
-    """`sorted_wrong` holds the similarities of the wrong answers, in ascending order.
+def ranks_of(match_scores: NDArray[np.floating], wrong: NDArray[np.floating]) -> NDArray[np.intp]:
+    """The matches' ranks from 1, best first, given the similarities of the wrong answers.
 
     A wrong answer that ties with a match ranks ahead of it, so that neither collapsed embeddings
     nor the order of the gallery can flatter a score.
     """
-    best_first = np.sort(match_scores)[::-1]
-    hits = np.arange(1, len(best_first) + 1)
-    ranks = hits + len(sorted_wrong) - np.searchsorted(sorted_wrong, best_first, side="left")
+    ascending = np.sort(match_scores)
+    rivals = wrong[wrong >= ascending[0]]  # mostly a small part of the gallery
+    rivals.sort()
+    behind = rivals.searchsorted(ascending[::-1])
+    return np.arange(len(rivals) + 1, len(rivals) + 1 + len(behind)) - behind
+
+
+def judge(ranks_by_query: Sequence[NDArray[np.intp]]) -> list[QueryResult]:
+    ranks, counts = np.concatenate(ranks_by_query), np.array([*map(len, ranks_by_query)])
+    starts = counts.cumsum() - counts
+    hits = np.arange(1, len(ranks) + 1) - starts.repeat(counts)
     precision = hits / ranks
     precision_before = np.where(ranks > 1, (hits - 1) / np.maximum(ranks - 1, 1), 1.0)
-    return QueryResult(
-        float(precision.mean()), float((precision + precision_before).mean() / 2), int(ranks[0])
+    means = (
+        np.add.reduceat([precision, (precision + precision_before) / 2], starts, axis=1) / counts
     )
+    return list(map(QueryResult, *means.tolist(), ranks[starts].tolist()))
 
 
 def summarise(results: Sequence[QueryResult], weights: Sequence[float]) -> Metrics:

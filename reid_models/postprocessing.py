@@ -10,10 +10,15 @@ NEIGHBOURS, EXPANSION_NEIGHBOURS, ORIGINAL_WEIGHT = 20, 6, 0.3  # k1, k2 and lam
 DISTANCES_AT_ONCE = 2**23
 
 
+def lengths(vectors: Vectors) -> Vectors:
+    """To divide by, so 1 for a zero vector."""
+    squares = np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64)
+    return np.sqrt(np.where(squares > 0, squares, 1)).astype(np.float32)
+
+
 def unit_length(vectors: Vectors) -> Vectors:
     """In place. A zero vector stays zero."""
-    squares = np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64)
-    vectors /= np.sqrt(np.where(squares > 0, squares, 1)).astype(np.float32)[:, None]
+    vectors /= lengths(vectors)[:, None]
     return vectors
 
 

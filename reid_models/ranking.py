@@ -9,8 +9,15 @@ from numpy.typing import NDArray
 
 from data_prep.errors import InputError
 from data_prep.labels import GALLERY_SPLITS, QUERY_SPLITS, Labels
-from reid_models.metrics import QueryResult, judge
-from reid_models.postprocessing import Indices, Reranker, Vectors, remove_camera_means, unit_length
+from reid_models.metrics import QueryResult, judge, ranks_of
+from reid_models.postprocessing import (
+    Indices,
+    Reranker,
+    Vectors,
+    lengths,
+    remove_camera_means,
+    unit_length,
+)
 from reid_models.protocols import CROSS_CAMERA, PROTOCOLS, Protocol, TestOptions
 from reid_models.views import degrees
 
@@ -72,7 +79,7 @@ class Ranking:
     def outcome(self, embeddings: Vectors, options: TestOptions, detail: bool = False) -> Outcome:
         """In `detail`, each place's gallery is ranked too, and trials keep their first answers."""
         gallery = [self.labels[i] for i in self.gallery]
-        views = {degrees(self.labels[i].view) for i in self.used}
+        views = set(map(degrees, {self.labels[i].view for i in self.used}))
         label = (
             "view"
             if self.protocol.mean_over or (None not in views and len(views) > 1)
@@ -85,7 +92,7 @@ class Ranking:
         by_place = self.protocol.mean_over or (detail and len(names) <= MOST_PLACES)
         members = [np.flatnonzero(codes == code) for code in range(len(names))] if by_place else []
 
-        rows = self._similarities(embeddings, options)
+        rows, ranks, asked = self._similarities(embeddings, options), [], []
         for (i, matches), row in zip(self.matches.items(), rows, strict=True):
             query, scores = self.labels[i], row[matches]
             row[self.own[query.person]] = -np.inf
@@ -96,14 +103,16 @@ class Ranking:
             if not self.protocol.mean_over:
                 parts.append((None, slice(None), slice(None)))
             for place, part, found in parts:
-                result = judge(scores[found], np.sort(row[part]))
+                ranks.append(ranks_of(scores[found], row[part]))
                 shown = (
                     _first_answers(gallery, row, part, matches[found], scores[found])
                     if detail
                     else ()
                 )
-                trials = outcome.whole if place is None else outcome.by_place
-                trials.append(Trial(query, place, result, *shown))
+                asked.append((query, place, shown))
+        for (query, place, shown), result in zip(asked, judge(ranks), strict=True):
+            trials = outcome.whole if place is None else outcome.by_place
+            trials.append(Trial(query, place, result, *shown))
         return outcome
 
     def _find_matches(self) -> dict[int, Indices]:
@@ -144,16 +153,22 @@ class Ranking:
 
     def _similarities(self, embeddings: Vectors, options: TestOptions) -> Iterator[Vectors]:
         """One row a query, made a block at a time."""
-        vectors = unit_length(embeddings[self.used])
+        # The plain case leaves the embeddings as they are, since a copy may not fit in memory.
+        vectors = embeddings if len(self.used) == len(embeddings) else embeddings[self.used]
+        if options.remove_camera_mean or options.rerank:
+            vectors = unit_length(vectors.copy() if vectors is embeddings else vectors)
         if options.remove_camera_mean:
             vectors = remove_camera_means(vectors, self._codes("camera")[self.used])
         queries, gallery = (np.searchsorted(self.used, [*i]) for i in (self.matches, self.gallery))
         reranker = Reranker(vectors) if options.rerank else None
         candidates = vectors if len(gallery) == len(vectors) else vectors[gallery]
-        step = max(1, SIMILARITIES_AT_ONCE // len(gallery))
+        scales = 1 / lengths(candidates)
+        # Narrow vectors multiply so fast that the block had better stay in the cache.
+        step = min(max(1, SIMILARITIES_AT_ONCE // len(gallery)), max(vectors.shape[1], 32))
         for start in range(0, len(queries), step):
             block = queries[start : start + step]
-            similarities = vectors[block] @ candidates.T
+            similarities = unit_length(vectors[block]) @ candidates.T
+            similarities *= scales
             yield from reranker.adjust(similarities, block, gallery) if reranker else similarities
 
 

@@ -4,7 +4,7 @@ import pytest
 from data_prep.errors import InputError
 from data_prep.labels import Labels
 from reid_models import ranking
-from reid_models.metrics import judge
+from reid_models.metrics import judge, ranks_of
 from reid_models.postprocessing import Reranker, unit_length
 from reid_models.protocols import TestOptions
 from reid_models.ranking import Ranking
@@ -24,7 +24,7 @@ def random_case(seed, count=80):
 
 
 def test_one_hit_at_rank_two():
-    result = judge(np.array([0.5]), np.array([0.1, 0.9]))
+    (result,) = judge([ranks_of(np.array([0.5]), np.array([0.1, 0.9]))])
     assert (result.average_precision, result.trapezoid_precision, result.first_match) == (
         0.5,
         0.25,
