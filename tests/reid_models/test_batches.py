@@ -86,6 +86,15 @@ def test_a_clip_is_cropped_and_flipped_as_a_whole():
     assert torch.equal(uncropped.masks[:, 0], after.gei)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_cpu_crops_as_other_devices_do(channels, monkeypatch):
+    torch.manual_seed(0)
+    batch = Batch(frames=torch.rand(20, 2, channels, 32, 16), draws=torch.rand(20, DRAWS))
+    on_cpu = augment(batch, config := AugmentConfig(crop=0.3)).frames
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(on_cpu, augment(batch, config).frames, atol=1e-4, rtol=0)
+
+
 def test_erasing_hides_one_rectangle_in_every_frame():
     erased = augment(still_clips(200), AugmentConfig(crop=0)).frames == GREY
     assert torch.equal(erased, erased[:, :1, :1].expand_as(erased))
