@@ -98,7 +98,7 @@ def spread(available: Positions, phases: np.ndarray) -> Positions:
     if not len(available):
         return np.zeros(len(phases), np.intp)
     places = (np.arange(len(phases)) + phases) * len(available) / len(phases)
-    return available[places.astype(np.intp).clip(max=len(available) - 1)]
+    return available.take(places.astype(np.intp), mode="clip")
 
 
 def consecutive(available: Positions, phases: np.ndarray) -> Positions:

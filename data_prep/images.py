@@ -1,6 +1,7 @@
 """Decoding frames and masks."""
 
 import io
+import struct
 import warnings
 
 import cv2
@@ -17,6 +18,7 @@ MAX_IMAGE_BYTES = 200_000_000
 JPEG_QUALITY = 95
 MOST_BODY_PARTS = 64  # a mask with only darker values numbers its parts
 JPEG_SIGNATURE = b"\xff\xd8"
+PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"  # the width and the height follow
 
 
 class UnreadableImage(Exception):
@@ -25,11 +27,7 @@ class UnreadableImage(Exception):
 
 def check_header(encoded: bytes) -> None:
     """Refuses what is no image, or a huge one, before any pixel is decoded."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            width, height = Image.open(io.BytesIO(encoded)).size
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(f"not an image of at most {MAX_PIXELS:,} pixels") from error
+    width, height = _stated_size(encoded)
     if width * height > MAX_PIXELS:
         raise UnreadableImage(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
@@ -50,8 +48,10 @@ def decode_mask(encoded: bytes) -> Pixels:
     if encoded.startswith(JPEG_SIGNATURE):
         threshold = 127  # fixed, or the noise in a blank one would become a body
     else:
-        threshold = 0 if is_coloured or image.max() < MOST_BODY_PARTS else image.max() // 2
-    return (image > threshold).view(np.uint8) * np.uint8(255)
+        brightest = image.max()
+        threshold = 0 if is_coloured or brightest < MOST_BODY_PARTS else brightest // 2
+    is_body = (image > threshold).view(np.uint8)
+    return np.negative(is_body, out=is_body)  # -1 is 255
 
 
 def encode_frame(frame: Pixels) -> bytes:
@@ -69,6 +69,17 @@ def resize(image: Pixels, size: Size) -> Pixels:
     # Bilinear sampling skips pixels when it shrinks by more than half.
     method = cv2.INTER_AREA if image.shape[0] > 2 * size[0] else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, size[::-1], interpolation=method))
+
+
+def _stated_size(encoded: bytes) -> tuple[int, int]:
+    # Pillow takes as long to open a small mask as OpenCV to decode it.
+    if encoded.startswith(PNG_START) and len(encoded) >= len(PNG_START) + 8:
+        return struct.unpack_from(">II", encoded, len(PNG_START))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Image.open(io.BytesIO(encoded)).size
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(f"not an image of at most {MAX_PIXELS:,} pixels") from error
 
 
 def _decode(encoded: bytes, flags: int) -> Pixels:

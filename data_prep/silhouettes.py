@@ -21,12 +21,12 @@ def align(mask: Pixels) -> Pixels | None:
     """Scales the body to 64 rows and centres it in 44 columns. None for a near-empty mask."""
     if cv2.countNonZero(mask) < MIN_AREA:
         return None
-    rows = np.flatnonzero(mask.max(axis=1))
-    body = mask[rows[0] : rows[-1] + 1]
+    _, top, _, height = cv2.boundingRect(mask)
+    body = mask[top : top + height]
     width = max(1, int(HEIGHT * body.shape[1] / body.shape[0]))
     scaled = cv2.resize(body, (width, HEIGHT), interpolation=cv2.INTER_CUBIC)
-    running = scaled.sum(axis=0).cumsum()
-    left = int(np.argmax(running > running[-1] / 2)) - WIDTH // 2
+    running = cv2.integral(scaled)[-1, 1:]
+    left = int((running > running[-1] // 2).argmax()) - WIDTH // 2
     kept = scaled[:, max(left, 0) : left + WIDTH]
     silhouette = np.zeros((HEIGHT, WIDTH), np.uint8)
     silhouette[:, max(-left, 0) :][:, : kept.shape[1]] = kept
@@ -44,17 +44,15 @@ def quality(silhouette: Pixels, version: int = GAIT_VERSION) -> float:
     if not outlines:
         return 0.0
     largest = max(outlines, key=cv2.contourArea)
-    filled = np.zeros_like(body)
+    filled = np.zeros(body.shape, np.uint8)
     cv2.drawContours(filled, [largest], 0, 1, cv2.FILLED)
-    overlap = cv2.countNonZero(filled & body) / cv2.countNonZero(filled | body)
-    widths = filled.sum(axis=1)
-    top_width = widths[widths > 0][:HEAD_ROWS].mean()
-    # A speck above the head takes the top rows, and shrinks the body below it.
-    share = min(overlap, cv2.boundingRect(filled)[3] / cv2.boundingRect(body)[3])
-    return float(
-        (share if version > 1 else overlap)
-        * np.interp(top_width, (HEAD_WIDTH, SHOULDER_WIDTH), (1, 0))
-    )
+    share = cv2.countNonZero(filled & body) / cv2.countNonZero(filled | body)
+    _, top, _, height = cv2.boundingRect(largest)
+    head = filled[top : top + min(HEAD_ROWS, height)]
+    if version > 1 and len(outlines) > 1:
+        # A speck above the head takes the top rows, and shrinks the body below it.
+        share = min(share, height / cv2.boundingRect(body)[3])
+    return share * _falling(cv2.countNonZero(head) / len(head), HEAD_WIDTH, SHOULDER_WIDTH)
 
 
 def wholeness(mask: Pixels) -> float:
@@ -62,4 +60,9 @@ def wholeness(mask: Pixels) -> float:
     on_edge = max(np.count_nonzero(mask[:, 0]), np.count_nonzero(mask[:, -1]))
     if not on_edge:
         return 1.0
-    return float(np.interp(on_edge / cv2.boundingRect(mask)[3], (TOUCHING, CUT), (1, 0)))
+    return _falling(on_edge / cv2.boundingRect(mask)[3], TOUCHING, CUT)
+
+
+def _falling(value: float, start: float, end: float) -> float:
+    """From 1 at `start` to 0 at `end`."""
+    return 1.0 if value <= start else float(np.interp(value, (start, end), (1, 0)))

@@ -56,9 +56,18 @@ def test_frames_are_rgb():
     ]
 
 
-def test_a_huge_image_is_refused_from_its_header():
+@pytest.mark.parametrize("kind", ["PNG", "BMP"])
+def test_a_huge_image_is_refused_from_its_header(kind):
     with pytest.raises(images.UnreadableImage, match="over the limit"):
-        images.check_header(encoded(Image.new("1", (8000, 8000))))
+        images.check_header(encoded(Image.new("1", (8000, 8000)), kind))
+
+
+@pytest.mark.parametrize("length", [4, 20, 30, 60])
+def test_a_png_that_is_cut_short_is_unreadable(length):
+    start = encoded(Image.fromarray(figure()))[:length]
+    with pytest.raises(images.UnreadableImage):
+        images.check_header(start)
+        images.decode_mask(start)
 
 
 @pytest.mark.parametrize("seed", range(20))
