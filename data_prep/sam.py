@@ -1,6 +1,7 @@
 """Masks for person crops, from SAM 2.1. Its one large input holds a sheet of 32 crops."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class Segmenter:
             input_boxes=points[:, :, 1:].flatten(2),
         )
         self.network.to(self.dtype)
+        _remember_positions(self.network.vision_encoder)
 
     @torch.no_grad()
     def __call__(self, crops: Sequence[Pixels]) -> list[Pixels]:
@@ -74,6 +76,16 @@ def _tiles(maps: Tensor) -> Tensor:
     """(1, C, H, W) -> (32, C, H / 4, W / 8)"""
     cut = maps[0].unflatten(1, (GRID[0], -1)).unflatten(3, (GRID[1], -1))
     return cut.permute(1, 3, 0, 2, 4).flatten(0, 1)
+
+
+def _remember_positions(encoder: Any) -> None:
+    """Transformers works them out anew for every image, though they depend on its size alone."""
+    for part, name in (
+        (encoder.backbone, "_get_pos_embed"),
+        (encoder.neck.position_encoding, "forward"),
+    ):
+        if hasattr(part, name):
+            setattr(part, name, cache(getattr(part, name)))
 
 
 def _load(model: str) -> Sam2Model:
