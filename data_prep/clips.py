@@ -61,22 +61,23 @@ def read_clip(
     clip = Clip()
     decoded = [images.decode_frame(frame) for frame in taken.get("frames", [])]
     if inputs.frames:
-        clip.frames = np.stack([images.resize(frame, size) for frame in decoded])
+        clip.frames = np.array([images.resize(frame, size) for frame in decoded])
     if inputs.masks:
         masks = [_outline(mask) for mask in taken["masks"]]
         if inputs.masks == "box":
             masks = list(map(_body_box, decoded, masks, taken["keypoints"]))
-        clip.masks = np.stack([images.resize(mask, size) for mask in masks])
+        clip.masks = np.array([images.resize(mask, size) for mask in masks])
     if inputs.silhouettes:
-        clip.silhouettes = np.stack([_silhouette(raw) for raw in taken["silhouettes"]])
+        clip.silhouettes = _silhouettes(taken["silhouettes"])
         clip.quality = float(np.mean([score or 0.0 for score in taken["quality"]]))
     if inputs.gei:
-        clip.gei = _silhouette(taken["gei"][0])
+        clip.gei = _silhouettes(taken["gei"])[0]
     return clip
 
 
-def _silhouette(raw: bytes | None) -> Pixels:
-    return np.frombuffer(raw or bytes(HEIGHT * WIDTH), np.uint8).reshape(HEIGHT, WIDTH)
+def _silhouettes(entries: list[bytes | None]) -> Pixels:
+    joined = bytearray().join(raw or bytes(HEIGHT * WIDTH) for raw in entries)
+    return np.frombuffer(joined, np.uint8).reshape(-1, HEIGHT, WIDTH)
 
 
 def _outline(encoded: bytes | None) -> Pixels:

@@ -53,7 +53,9 @@ class Batch:
         return Batch(**{n: t.to(device, non_blocking=True) for n, t in self.tensors().items()})
 
     def as_floats(self) -> "Batch":
-        images = {n: t / 255 for n, t in self.tensors().items() if t.dtype == torch.uint8}
+        images = {
+            n: t.float().div_(255) for n, t in self.tensors().items() if t.dtype == torch.uint8
+        }
         return replace(self, **images)
 
 
@@ -90,10 +92,9 @@ class ClipReader:
 
     def _read(self, footage: Footage, frames: np.ndarray, silhouettes: np.ndarray) -> Clip:
         choose = spread if self.config.sampling == "spread" else consecutive
-        return read_clip(
-            footage,
-            self.inputs,
-            self.config.size,
-            frames_at=choose(footage.positions("frames"), frames),
-            silhouettes_at=spread(footage.positions("silhouettes"), silhouettes),
-        )
+        frames_at = silhouettes_at = np.zeros(0, np.intp)
+        if self.inputs.frames or self.inputs.masks:
+            frames_at = choose(footage.positions("frames"), frames)
+        if self.inputs.silhouettes:
+            silhouettes_at = spread(footage.positions("silhouettes"), silhouettes)
+        return read_clip(footage, self.inputs, self.config.size, frames_at, silhouettes_at)

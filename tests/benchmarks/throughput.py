@@ -143,7 +143,7 @@ def make_batches(dataset, seconds):
     from reid_models.prefetch import prefetch
 
     plan, device = _plan(f"{APPEARANCE} train.validation=none", dataset), default_device()
-    normalise = plan.initial_model().backbone.to(device).normalise
+    normalise = plan.trainer(plan.initial_model(), device).model.backbone.normalise
     stream = prefetch(plan.batches().read, range(10**6), device)
     augmented = (augment(batch.as_floats(), plan.recipe.augment) for batch in stream)
     rate = steady_rate((normalise(b.frames.flatten(0, 1)) for b in augmented), seconds, warm_up=8)
