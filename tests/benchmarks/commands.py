@@ -19,6 +19,9 @@ def help_and_errors(bench):
         seconds = median(run.seconds for run in runs)
         result = Result(f"gaitfuse {line}", "s", seconds, max(run.GB for run in runs))
         yield result.requiring(f"under {MOST_SECONDS} s", seconds < MOST_SECONDS)
+    # These are found by a job, after its imports.
+    for line in ("score absent.parquet", "train absent --data absent"):
+        yield _result(line, measure(GAITFUSE, *line.split(), cwd=bench.work, status=2))
 
 
 def tiny(bench):

@@ -4,16 +4,17 @@ import os
 import time
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from data_prep.dataset import Dataset
-from data_prep.images import decode_frame, resize
+from data_prep.images import decode_frame, decode_mask, resize
 from data_prep.segmentation import CROPS_AT_ONCE, DEFAULT_SEGMENTER
 from tests.benchmarks.runner import Failure, Result, call, compare, cores, gaitfuse
 
 COPIES = 11  # of CASIA-A's 19,135 masks
-SHEETS, SINGLE_CROPS = 3, 6
+SHEETS, SINGLE_CROPS = 3, 12
 LEAST_IOU = 0.9
 
 
@@ -60,6 +61,7 @@ def _link(original, folder):
 def segmentation(bench):
     """Against Transformers' own forward pass: as it loads the model, and at our precision."""
     source, ours, theirs = bench.unpacked("kth-walkers"), bench.work / "a.npz", bench.work / "b.npz"
+    given = [decode_mask(file) > 0 for file in _sample(source, "masks", SINGLE_CROPS)]
     for precision in ("float32", "auto"):
         (result,) = compare(
             bench.rounds(1),
@@ -70,9 +72,19 @@ def segmentation(bench):
             partial(call, "preparing.one_at_a_time", source, theirs),
             [f"precision={precision}"],
         )
-        pairs = zip(np.load(ours).values(), np.load(theirs).values(), strict=False)
-        overlap = float(np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs]))
-        yield result.requiring(f"IoU {LEAST_IOU}", overlap >= LEAST_IOU, IoU=overlap)
+        own, other = ([*np.load(path).values()][:SINGLE_CROPS] for path in (ours, theirs))
+        each = _overlaps(own, other)
+        yield result.requiring(f"IoU {LEAST_IOU}", fmean(each) >= LEAST_IOU, IoU=each)
+        yield Result("its masks, against the peer's", "IoU", fmean(each))
+        # Two sides that disagree do not say which of them is wrong.
+        own, other = (fmean(_overlaps(side, given)) for side in (own, other))
+        yield Result(
+            "both, against the given masks", "IoU", own, against=result.against, peer=other
+        )
+
+
+def _overlaps(first, second):
+    return [float((a & b).sum() / (a | b).sum()) for a, b in zip(first, second, strict=True)]
 
 
 def whole_segmentation(bench):
@@ -129,9 +141,13 @@ def one_at_a_time(source, out, setting):
 
 
 def _crops(source, count):
-    """The same first crops, whatever the count."""
-    files = np.random.default_rng(0).permutation(sorted(Path(source).glob("frames/**/*.jpg")))
-    return [decode_frame(file.read_bytes()) for file in files[:count]]
+    return [*map(decode_frame, _sample(source, "frames", count))]
+
+
+def _sample(source, kind, count):
+    """The same first moments, whatever the kind and the count."""
+    files = np.random.default_rng(0).permutation(sorted(Path(source, kind).glob("*/*/*/*")))
+    return [file.read_bytes() for file in files[:count]]
 
 
 def _timed(segment, groups, out):

@@ -33,7 +33,9 @@ def accuracy(bench):
     dataset, out = Dataset(bench.kth()), bench.work / "embeddings.npy"
     ours, theirs = [], []
     for seed in range(bench.rounds()):
-        ours.append(_scored(call("quality.train_and_embed", dataset.path, seed, out), dataset, out))
+        ours.append(
+            _scored(call("quality.train_and_embed", dataset.path, STEPS, seed, out), dataset, out)
+        )
         theirs.append(_scored(peer(source, "resnet18.a1_in1k", STEPS, seed, out), dataset, out))
     own, other = ([100 * scores.mAP for _, scores in side] for side in (ours, theirs))
     yield Result(
@@ -96,14 +98,14 @@ def study(bench, trials):
 # The rest runs in the measured processes.
 
 
-def train_and_embed(path, seed, out):
+def train_and_embed(path, steps, seed, out):
     from reid_models.embedder import Embedder
     from reid_models.precision import default_device
     from reid_models.protocols import TestOptions
     from tests.benchmarks.runs import trained
 
     dataset = Dataset(path)
-    model = trained(f"{APPEARANCE} train.steps={STEPS}", dataset, seed)
+    model = trained(f"{APPEARANCE} train.steps={steps}", dataset, seed)
     reader = model.description.reader
     embedder = Embedder(model.network, reader, TestOptions(), default_device(), "auto")
     np.save(out, embedder([dataset.footage(i) for i in dataset.in_splits("test")]))

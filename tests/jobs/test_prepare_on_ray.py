@@ -53,7 +53,7 @@ def test_killed_midway_it_resumes_to_the_same_dataset(tmp_path):
 
 
 def test_real_walkers_without_their_masks_are_segmented(real_data, segmenter, tmp_path):
-    """A short form of tests/benchmarks/preparing.py, with one tracklet from each scene."""
+    """A short form of the benchmark `segment-kth`, with one tracklet from each scene."""
     source = unpack(real_data / "kth-walkers.tar.gz", tmp_path)
     header, *rows = (source / "tracklets.csv").read_text().splitlines()
     chosen = [row for row in rows if row.startswith("person01") and row.endswith("pass1")]
