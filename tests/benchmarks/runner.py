@@ -17,6 +17,7 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 GAITFUSE = Path(sys.executable).with_name("gaitfuse")
+POLLING_SHARE = 0.02  # of a core; counting shared pages takes time from what is measured
 
 
 class Skip(Exception):
@@ -73,22 +74,20 @@ def measure(*command, cwd=ROOT, status=0, path=(), **environment):
         )
         with ThreadPoolExecutor(1) as pool:
             ended = pool.submit(lambda: (child.wait(), time.perf_counter()))
-            while not wait([ended], _poll_after(time.perf_counter() - started)).done:
+            pause = 0.02
+            while not wait([ended], pause).done:
+                before = time.thread_time()
                 with suppress(psutil.Error, OSError):
                     family = [head := psutil.Process(child.pid), *head.children(recursive=True)]
                     names |= {process.name() for process in family}
                     peak = max(peak, _memory(family))
+                pause = max(0.02, (time.thread_time() - before) / POLLING_SHARE)
         code, end = ended.result()
         out.seek(0), errors.seek(0)
         if code != status:
             raise Failure(f"`{' '.join(words)}` exited with {code}:\n{errors.read()[-2000:]}")
         last = out.read().rstrip().rpartition("\n")[2]
     return Run(end - started, peak / 1e9, names, json.loads(last) if last[:1] == "{" else {})
-
-
-def _poll_after(seconds):
-    """Ever more rarely, since counting shared pages takes time from what is measured."""
-    return min(0.02 + seconds / 10, 2)
 
 
 def _memory(family):
