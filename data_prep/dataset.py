@@ -1,13 +1,13 @@
 """Random access to prepared datasets. Needs no Ray, and is safe to share between threads."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,12 @@ import pyarrow.parquet as pq
 from data_prep import schema
 from data_prep.cache import ShardCache
 from data_prep.errors import InputError
-from data_prep.footage import Positions
+from data_prep.footage import Footage, Positions
 from data_prep.labels import BENCHMARKS, LABEL_COLUMNS, Labels
 from data_prep.storage import Location, explaining_s3, locate, open_file
 
 Entry = dict[str, Any]  # a row of the index
+Result = TypeVar("Result")
 
 REQUESTS_AT_ONCE = 16
 
@@ -195,6 +196,16 @@ class Dataset(Tracklets):
             [labels_of(entry) for entry in index],
             [StoredFootage(shards, blank | entry) for entry in index],
         )
+
+
+def read_each(
+    read: Callable[..., Result], footage: Sequence[Footage], *more: Iterable[Any]
+) -> list[Result]:
+    """As `map` does. Footage on S3 is read side by side, since each request is mostly a wait."""
+    if not any(isinstance(each, StoredFootage) and each.shards.edition for each in footage):
+        return list(map(read, footage, *more))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(read, footage, *more))
 
 
 def labels_of(entry: Entry) -> Labels:

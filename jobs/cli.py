@@ -2,23 +2,15 @@
 
 import atexit
 import gc
-import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict
-from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Literal, cast
 
 import typer
 from typer import Argument, Option
 
-from cluster.errors import ClusterError
-from data_prep.errors import InputError, RunFailed
-from jobs import display
+from jobs import cli_cluster, display
 from jobs.cli_options import (
-    Address,
     AllClips,
     CameraMean,
     Data,
@@ -29,7 +21,6 @@ from jobs.cli_options import (
     EmbeddingWorkers,
     Flip,
     Init,
-    JobId,
     Json,
     Model,
     Overrides,
@@ -44,7 +35,7 @@ from jobs.cli_options import (
     Terms,
     ValidationData,
 )
-from jobs.console import note
+from jobs.cli_running import run_job
 
 app = typer.Typer(
     help="Train video person re-identification models that fuse appearance with gait.",
@@ -59,7 +50,7 @@ app = typer.Typer(
 @app.command(epilog="Example: gaitfuse demo")
 def demo(storage: Storage = None, as_json: Json = False) -> None:
     """Run the whole job on rendered walkers, with two workers."""
-    _run("demo", display.show_demo, **locals())
+    run_job("demo", display.show_demo, **locals())
 
 
 @app.command(epilog="Example: gaitfuse prepare footage/ datasets/walkers")
@@ -101,7 +92,7 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Turn footage into a dataset of Parquet shards. Run it again to resume."""
-    _run("prepare", display.show_summary, **locals())
+    run_job("prepare", display.show_summary, **locals())
 
 
 @app.command(epilog="Example: gaitfuse inspect datasets/walkers")
@@ -116,7 +107,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Count a dataset's splits and draw a contact sheet."""
-    _run("inspect", display.show_summary, **locals())
+    run_job("inspect", display.show_summary, **locals())
 
 
 @app.command(epilog="Example: gaitfuse train fusion --data datasets/walkers --register reid seed=1")
@@ -144,9 +135,9 @@ def train(
     """Train a model on Ray and track the run in MLflow. --split all trains and scores ten."""
     arguments = {key: value for key, value in locals().items() if key not in ("split", "pictures")}
     if split == "all":
-        _run("train_splits", display.show_splits, pictures=pictures, **arguments)
+        run_job("train_splits", display.show_splits, pictures=pictures, **arguments)
     else:
-        _run("train", display.show_training, split=split, **arguments)
+        run_job("train", display.show_training, split=split, **arguments)
 
 
 @app.command(epilog="Example: gaitfuse evaluate models:/reid/1 --data datasets/walkers")
@@ -170,7 +161,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on a dataset's test people, and write a report. Options default to its own."""
-    _run("evaluate", display.show_scores, **locals())
+    run_job("evaluate", display.show_scores, **locals())
 
 
 @app.command(
@@ -196,7 +187,7 @@ def embed(
     as_json: Json = False,
 ) -> None:
     """Write one embedding for each tracklet of a dataset."""
-    _run("embed", display.show_embedding, **locals())
+    run_job("embed", display.show_embedding, **locals())
 
 
 @app.command(epilog="Example: gaitfuse score e.parquet")
@@ -208,7 +199,7 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score an embedding table."""
-    _run("score", display.show_scores, **locals())
+    run_job("score", display.show_scores, **locals())
 
 
 @app.command(
@@ -251,7 +242,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for the best recipe on validation people, or compare a grid of variants."""
-    _run("tune", display.show_study, **locals())
+    run_job("tune", display.show_study, **locals())
 
 
 @app.command(epilog="Example: gaitfuse register my-run reid")
@@ -264,7 +255,7 @@ def register(
     as_json: Json = False,
 ) -> None:
     """Add a run's model to the registry, with a model card."""
-    _run("register", display.show_registration, **locals())
+    run_job("register", display.show_registration, **locals())
 
 
 @app.command(epilog="Example: gaitfuse promote reid 2 --alias champion")
@@ -278,7 +269,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Move an alias to a version, if it validates no worse than the alias's holder."""
-    _run("promote", display.show_promotion, **locals())
+    run_job("promote", display.show_promotion, **locals())
 
 
 @app.command(epilog="Example: gaitfuse export models:/reid@champion --out reid --format onnx")
@@ -290,7 +281,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a model as a folder that needs no registry."""
-    _run("export", display.show_export, **locals())
+    run_job("export", display.show_export, **locals())
 
 
 @app.command(epilog="Example: gaitfuse search models:/reid/1 --gallery e.parquet crops/17")
@@ -318,88 +309,10 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Rank a gallery for one tracklet, and draw the result."""
-    _run("search", display.show_search, **locals())
+    run_job("search", display.show_search, **locals())
 
 
-@app.command(
-    epilog="Example: gaitfuse submit --address http://localhost:8265 -- train fusion --data "
-    "s3://bucket/walkers --name first"
-)
-def submit(
-    command: Annotated[
-        list[str], Argument(metavar="-- COMMAND...", help="What you would type after `gaitfuse`.")
-    ],
-    address: Address = None,
-    wait: Annotated[bool, Option(help="Show its log, and exit with its status.")] = True,
-    as_json: Json = False,
-) -> None:
-    """Run a command on a Ray cluster, with this code and your recipe files."""
-    _run("submit", display.show_job, **locals())
-
-
-@app.command(epilog="Example: gaitfuse status --address http://localhost:8265")
-def status(
-    job: Annotated[str | None, Argument(metavar="[JOB]", help="[default: all of them]")] = None,
-    address: Address = None,
-    as_json: Json = False,
-) -> None:
-    """Show the state of submitted jobs."""
-    _run("status", display.show_status, **locals())
-
-
-@app.command(epilog="Example: gaitfuse logs train-20270102-153000-1a2b --follow")
-def logs(
-    job: JobId,
-    address: Address = None,
-    follow: Annotated[
-        bool, Option("--follow", help="Go on until it ends, and exit with its status.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Show what a submitted job has printed."""
-    _run("logs", display.show_job if follow else display.show_logs, **locals())
-
-
-@app.command(epilog="Example: gaitfuse stop train-20270102-153000-1a2b")
-def stop(job: JobId, address: Address = None, as_json: Json = False) -> None:
-    """End a submitted job. The same command, with the same --name, resumes it."""
-    _run("stop", display.show_status, **locals())
-
-
-@app.command(epilog="Example: gaitfuse submit -- doctor --data s3://bucket/walkers --workers 8")
-def doctor(
-    data: Datasets = [],  # noqa: B006
-    workers: Annotated[int, Option(min=1, help="How many must fit.")] = 1,
-    device: DeviceChoice = "auto",
-    storage: Storage = None,
-    as_json: Json = False,
-) -> None:
-    """Check that every node has the same versions, and reaches data, storage and tracker."""
-    _run("doctor", display.show_checks, **locals())
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Ends the process without a traceback, after a failure that is not the program's own."""
-    try:
-        yield
-    except (InputError, ClusterError, OSError, RunFailed) as error:
-        note(f"Error: {error}")
-        sys.exit(1 if isinstance(error, RunFailed) else 2)
-    except KeyboardInterrupt:
-        note("Interrupted.")
-        sys.exit(130)
-
-
-def _run(name: str, show: Callable[[Any], None], /, as_json: bool, **arguments: Any) -> None:
-    """Calls the function `name` of the module `jobs.<name>`, whose parameters are the command's."""
-    with explained(), redirect_stdout(sys.stderr):  # whatever a library prints is not the result
-        result = getattr(import_module(f"jobs.{name}"), name)(**arguments)
-    if as_json:
-        print(json.dumps(asdict(result)))
-    else:
-        show(result)
-    raise typer.Exit(getattr(result, "exit_code", None) or 0)
+app.add_typer(cli_cluster.app)
 
 
 def main() -> None:

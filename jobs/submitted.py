@@ -10,7 +10,8 @@ RESULT_MARK = "[result] "  # a job has one log, in which this tells standard out
 def main() -> None:
     try:
         from cluster.session import ray_session
-        from jobs import cli
+        from jobs.cli import app
+        from jobs.cli_running import explained
     except ImportError as error:
         print(
             f"Error: {sys.executable}, the `python` on the head node's PATH, lacks {error.name}. "
@@ -19,10 +20,10 @@ def main() -> None:
         sys.exit(2)
     result = io.StringIO()
     try:
-        with cli.explained(), ray_session():
+        with explained(), ray_session():
             _check_and_unpack()
             with redirect_stdout(result):
-                cli.app(prog_name="gaitfuse")
+                app(prog_name="gaitfuse")
     finally:
         print("".join(RESULT_MARK + line for line in result.getvalue().splitlines(True)), end="")
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import nn
 
+from data_prep.dataset import read_each
 from data_prep.footage import Footage
 from reid_models.batch import Batch, ClipReader, collate
 from reid_models.cpu_kernels import cpu_kernels
@@ -47,7 +48,10 @@ class Embedder:
         tasks = [clips[start : start + size] for start in range(0, len(clips), size)]
 
         def read(task: list[tuple[int, int]]) -> Batch:
-            return collate([self.reader.fixed(tracklets[i], n, counts[i]) for i, n in task])
+            footage, numbers, totals = zip(
+                *((tracklets[i], n, counts[i]) for i, n in task), strict=True
+            )
+            return collate(read_each(self.reader.fixed, footage, numbers, totals))
 
         sums = torch.zeros(len(tracklets), 0)
         was_training = self.network.training

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from data_prep.dataset import Tracklets
+from data_prep.dataset import Tracklets, read_each
 from data_prep.errors import InputError
 from reid_models.augment import DRAWS
 from reid_models.batch import Batch, ClipReader, collate
@@ -66,13 +66,12 @@ class TrainingBatches:
     def read(self, step: int, rank: int = 0, workers: int = 1) -> Batch:
         share = self.shape.size // workers
         slots = list(enumerate(self.members(step)))[rank * share : (rank + 1) * share]
-        clips, draws = [], []
-        for slot, (_, tracklet) in slots:
-            rng = np.random.default_rng([self.seed, step, slot + 1])  # a last 0 would add nothing
-            draws.append(rng.random(DRAWS, np.float32))
-            clips.append(self.reader.random(self.dataset.footage(tracklet), rng))
+        # A last 0 would add nothing to the seed.
+        rngs = [np.random.default_rng([self.seed, step, slot + 1]) for slot, _ in slots]
+        draws = [rng.random(DRAWS, np.float32) for rng in rngs]
+        footage = [self.dataset.footage(tracklet) for _, (_, tracklet) in slots]
         return replace(
-            collate(clips),
+            collate(read_each(self.reader.random, footage, rngs)),
             people=torch.tensor([person for _, (person, _) in slots]),
             views=torch.tensor([self.views[tracklet] for _, (_, tracklet) in slots]),
             draws=torch.from_numpy(np.stack(draws)),
