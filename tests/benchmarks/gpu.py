@@ -18,7 +18,8 @@ import torch
 
 from reid_models.models import MODELS
 from tests.benchmarks.training import walkers
-from tests.support import ROOT, kill_with_children, tiny
+from tests.servers import kill_with_children
+from tests.support import ROOT, tiny
 
 CARDS = {"mie": 32, "mtla train.batch=[4,2]": 24}  # GB, in the papers; MTLA had 8 tracklets a card
 TRIALS = ("tests", "recipe", "fit", "opengait", "jpeg", "compile")

@@ -24,8 +24,7 @@ from jobs.tracking import Tracker
 from reid_models.batch import collate
 from reid_models.saved_model import SavedModel
 from reid_models.serving import ServedModel
-from tests.s3_server import free_ports
-from tests.servers import kill_with_children
+from tests.servers import free_ports, kill_with_children
 from tests.support import GAITFUSE, gaitfuse_json, tiny, trained_without_ray
 
 MODELS = ["appearance", "fusion", "gaitset", "mie", "mtla"]
