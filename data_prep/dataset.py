@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Thread
+from threading import Thread, local
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +24,7 @@ Entry = dict[str, Any]  # a row of the index
 Result = TypeVar("Result")
 
 REQUESTS_AT_ONCE = 16
+MOST_KEPT_OPEN = 64  # local shards, by each thread
 
 
 class Shards:
@@ -32,11 +33,15 @@ class Shards:
     def __init__(self, folder: Location, layout: str, edition: str | None = None) -> None:
         self.folder, self.layout, self.edition = folder, layout, edition
         self._footers: dict[int, tuple[pq.FileMetaData, int]] = {}  # with the file's size
+        self._per_thread = local()  # an open file cannot serve two threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shards, (self.folder, self.layout, self.edition)  # the footers are large
 
     def read_row(self, shard: int, row: int, columns: Sequence[str]) -> pa.Table:
+        with suppress(OSError, pa.ArrowInvalid):  # a fresh attempt explains what is wrong
+            if file := self._kept_open(shard):
+                return file.read_row_group(row, columns=columns, use_threads=False)
         if self.edition and (copy := ShardCache.of_this_node().find(self._key(shard))):
             try:
                 return self._read(copy, shard, row, columns)
@@ -54,8 +59,15 @@ class Shards:
     def _key(self, shard: int) -> str:
         return f"{self.edition}-{shard}.parquet"
 
+    def _kept_open(self, shard: int) -> pq.ParquetFile | None:
+        """Opening a local shard takes twice as long as reading a row."""
+        files = vars(self._per_thread).setdefault("files", {})
+        if shard not in files and len(files) < MOST_KEPT_OPEN and isinstance(self.folder, Path):
+            footer, _ = self._footers.get(shard, (None, None))
+            files[shard] = _parquet(pa.OSFile(str(schema.shard_path(self.folder, shard))), footer)
+        return files.get(shard)
+
     def _read(self, path: Location, shard: int, row: int, columns: Sequence[str]) -> pa.Table:
-        # Opening is cheap once the footer is known, and an open file cannot serve two threads.
         with open_parquet(path, *self._footers.get(shard, ())) as file:
             if shard not in self._footers:
                 self._footers[shard] = file.metadata, path.stat().st_size
@@ -251,9 +263,7 @@ def open_parquet(
         try:
             with (
                 pa.OSFile(str(path)) if is_local else open_file(path, False, size) as source,
-                pq.ParquetFile(
-                    source, metadata=footer, pre_buffer=False, page_checksum_verification=True
-                ) as file,
+                _parquet(source, footer) as file,
             ):
                 yield file
         except (OSError, pa.ArrowInvalid) as error:
@@ -262,6 +272,12 @@ def open_parquet(
             raise DamagedFile(
                 f"{path} is missing or damaged ({error}). Copy or prepare the dataset again."
             ) from error
+
+
+def _parquet(source: Any, footer: pq.FileMetaData | None) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        source, metadata=footer, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 def _is_outage(error: Exception) -> bool:

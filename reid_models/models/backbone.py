@@ -45,7 +45,10 @@ class Pretrained(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         """(N, 3 or 1, H, W) from 0 to 1 -> (N, 3, H, W), channels last."""
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        # Whole rows at a time, since a CPU cannot vectorise over three channels.
+        rows = images.expand(-1, 3, -1, -1).movedim(1, -1).flatten(2)
+        mean, std = (each.flatten().repeat(images.shape[-1]) for each in (self.mean, self.std))
+        return (rows - mean).div_(std).unflatten(2, (-1, 3)).movedim(-1, 1)
 
 
 class Backbone(Pretrained, ClipByClip):

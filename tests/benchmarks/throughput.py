@@ -124,7 +124,7 @@ def train_as_rank(dataset):
     """Counts as `train` does: every report but the first."""
     import torch
 
-    from jobs.checkpoint import Report
+    from jobs.events import Report
     from jobs.train_loop import training_events
 
     torch.distributed.init_process_group("gloo")

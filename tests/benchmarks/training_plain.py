@@ -9,6 +9,7 @@ from jobs.train_plan import TrainingPlan
 from reid_models.augment import augment
 from reid_models.losses import compute_losses
 from reid_models.models import gaitset
+from reid_models.models.backbone import Pretrained
 
 
 class PlainTrainer:
@@ -40,7 +41,11 @@ def plain_pytorch():
     def set_maximum(frames, length):
         return frames.unflatten(0, (-1, length)).max(dim=1).values
 
+    def normalise(network, images):
+        return ((images - network.mean) / network.std).contiguous()
+
     with (
+        patch.object(Pretrained, "normalise", normalise),
         patch.object(TrainingPlan, "trainer", lambda *arguments: PlainTrainer(*arguments)),
         patch.object(torch.Tensor, "contiguous", lambda x, memory_format=None: contiguous(x)),
         patch.object(gaitset, "_set_maximum", set_maximum),
