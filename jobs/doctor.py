@@ -41,7 +41,7 @@ def doctor(
         plan_workers(cluster_nodes(), running_gpus(), workers, device, range(1, workers + 1))
 
     checks = [
-        Check.of(f"The dataset {number} is whole", partial(open_dataset, each))
+        Check.of(f"Dataset {number} is whole", partial(open_dataset, each))
         for number, each in enumerate([data] if isinstance(data, str | Path) else data, 1)
     ]
     checks.append(Check.of("The storage answers", lambda: writes.append(storage_folder(storage))))

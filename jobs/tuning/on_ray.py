@@ -29,8 +29,7 @@ from jobs.tuning.ledger import Trial
 from jobs.tuning.relay import relay
 from reid_models.scores import Scores
 
-# The better half goes on at an eighth, at a quarter and at half of a trial's steps.
-WHOLE, FIRST_RUNG, REDUCTION = 8, 1, 2
+FIRST_RUNG, REDUCTION = 5, 3  # percent of a trial's steps; the best third goes on at 5, 15 and 45
 DISABLED = ("AUTO_CALLBACK_LOGGERS", "SIGINT_HANDLER", "STRICT_METRIC_CHECKING")
 NO_BANNER = {"RAY_AIR_NEW_OUTPUT": "0"}
 
@@ -124,7 +123,7 @@ class _Searcher(Searcher):
 class _Scheduler(ASHAScheduler):
     def __init__(self, searcher: _Searcher) -> None:
         super().__init__(
-            "eighths", "score", "max", WHOLE, FIRST_RUNG, REDUCTION, stop_last_trials=False
+            "percent", "score", "max", 100, FIRST_RUNG, REDUCTION, stop_last_trials=False
         )
         self.searcher = searcher
         self.judged: set[tuple[int, int]] = set()
@@ -151,5 +150,5 @@ class _Scheduler(ASHAScheduler):
 
     def _is_behind(self, handle: Any, trial: Trial, checkpoints: int) -> bool:
         steps, scores = zip(*trial.curve[:checkpoints], strict=True)
-        so_far = {"eighths": WHOLE * steps[-1] / trial.planned_steps, "score": max(scores)}
+        so_far = {"percent": 100 * steps[-1] / trial.planned_steps, "score": max(scores)}
         return super().on_trial_result(None, handle, so_far) == self.STOP  # type: ignore[arg-type]

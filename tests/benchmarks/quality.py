@@ -15,6 +15,7 @@ STEPS = 64
 STUDY = """
 recipe: gaitset-small
 settings:
+  seed: 1  # the rungs were chosen with seed 0
   model.channels: [8, 16, 32]
   model.strip_width: 32
   data.silhouettes: 6
