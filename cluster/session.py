@@ -19,6 +19,7 @@ from cluster.errors import ClusterError
 
 CONNECT_TIMEOUT_S = 10
 OBJECT_STORE_BYTES = 2**30  # pixels travel through files, so the store holds only plans
+CORE_DAEMONS = ("gcs_server", "raylet")
 
 DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -87,6 +88,8 @@ def _stop(daemons: set[psutil.Process]) -> None:
     for daemon in daemons:
         with suppress(psutil.NoSuchProcess):
             offspring += daemon.children(recursive=True)
+            if daemon.name() not in CORE_DAEMONS:
+                daemon.kill()  # or Ray waits a second for it to stop by itself
     ray.shutdown(wait_for_processes=True)
     for process in offspring:
         with suppress(psutil.NoSuchProcess):
