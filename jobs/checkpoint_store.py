@@ -4,7 +4,7 @@ import errno
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +36,7 @@ class CheckpointStore:
         """That is sound."""
         for step in self.steps():
             try:
-                with _naming_a_full_disk(), local_copy(self.place(step), FILES) as folder:
+                with self._fetched(step, FILES) as folder:
                     restart = Restart.read(folder)
             except DamagedCheckpoint as error:
                 note(f"Passing over {self.place(step)}, which {error}.")
@@ -50,10 +50,8 @@ class CheckpointStore:
     def put(self, checkpoint: Checkpoint) -> None:
         """Returns once the tensors are on this node's disk. One upload runs at a time."""
         self.wait()
-        place, needed = (
-            self.place(checkpoint.progress.latest.step),
-            checkpoint.progress.needed_steps(),
-        )
+        place = self.place(checkpoint.progress.latest.step)
+        needed = checkpoint.progress.needed_steps()
         local = place if isinstance(place, Path) else Path(tempfile.mkdtemp(prefix="gaitfuse-"))
         try:
             remove_folder(local)
@@ -84,9 +82,19 @@ class CheckpointStore:
         for step in steps:
             (self.place(step) / OPTIMIZER).unlink(missing_ok=True)
 
+    @contextmanager
+    def _fetched(self, step: int, names: Iterable[str]) -> Iterator[Path]:
+        try:
+            with local_copy(self.place(step), names) as folder:
+                yield folder
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise _unsaved(Path(tempfile.gettempdir()), error) from error
+            raise
+
     def _check_weights(self, step: int) -> None:
         try:
-            with _naming_a_full_disk(), local_copy(self.place(step), [WEIGHTS]) as folder:
+            with self._fetched(step, [WEIGHTS]) as folder:
                 load_file(folder / WEIGHTS)
         except (FileNotFoundError, SafetensorError) as error:
             raise StorageFailed(
@@ -103,16 +111,6 @@ class CheckpointStore:
             finally:
                 shutil.rmtree(local)
         self.keep_only(kept)
-
-
-@contextmanager
-def _naming_a_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno == errno.ENOSPC:
-            raise _unsaved(Path(tempfile.gettempdir()), error) from error
-        raise
 
 
 def _unsaved(place: Location, error: Exception) -> StorageFailed:
