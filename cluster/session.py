@@ -27,6 +27,7 @@ DEFAULTS = {
 }
 # Ray reads these once, when it is imported. The name of the first is misleading: 0 means loopback.
 EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+EMBEDDED["RAY_enable_worker_prestart"] = "0"  # such workers lack our runtime_env, and go unused
 if sys.platform == "linux":
     EMBEDDED["GLOO_SOCKET_IFNAME"] = "lo"
 

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 from data_prep.dataset import Dataset, Entry
 from data_prep.errors import InputError
-from data_prep.labels import BENCHMARKS
+from data_prep.keypoints import read_keypoints
+from data_prep.labels import BENCHMARKS, LABEL_COLUMNS
 from data_prep.layouts.source import Source, SourceTracklet
 from data_prep.planning import origin
 
@@ -29,8 +30,12 @@ def new_tracklets(source: Source, dataset: Dataset) -> list[SourceTracklet]:
             if not any(_agrees(tracklet, entry) for entry in same):
                 raise InputError(
                     f"{name} is the footage that {dataset.path} has as {same[0]['tracklet']}, with "
-                    "another person, camera or split. To relabel it, prepare the whole source with "
-                    "--overwrite."
+                    "other labels. To relabel it, prepare the whole source with --overwrite."
+                )
+            if all(_brings_keypoints(tracklet, entry) for entry in same):
+                raise InputError(
+                    f"{dataset.path} has {name} without keypoints. To add them, prepare the whole "
+                    "source with --overwrite."
                 )
         elif name not in by_name and name not in from_here:
             found.append(tracklet)
@@ -53,8 +58,13 @@ def new_tracklets(source: Source, dataset: Dataset) -> list[SourceTracklet]:
 
 def _agrees(tracklet: SourceTracklet, entry: Entry) -> bool:
     labels = tracklet.labels
-    is_alike = (labels.person, labels.camera) == (entry["person"], entry["camera"])
-    return tracklet.is_named_by_place or (is_alike and labels.split in ("", entry["split"]))
+    stated = [name for name in LABEL_COLUMNS if name != "tracklet" and getattr(labels, name)]
+    return tracklet.is_named_by_place or all(getattr(labels, n) == entry[n] for n in stated)
+
+
+def _brings_keypoints(tracklet: SourceTracklet, entry: Entry) -> bool:
+    has_room = entry["frames_sha256"] and not entry["keypoints_sha256"]
+    return bool(has_room and tracklet.keypoints and read_keypoints(tracklet.keypoints, {}))
 
 
 def _check_fit(source: Source, dataset: Dataset) -> None:

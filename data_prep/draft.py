@@ -25,6 +25,7 @@ from data_prep.shards import HASHED_COLUMNS, Receipt
 from data_prep.storage import SCRATCH_SUFFIX, Location, file_names, written_whole
 
 MAX_UNREADABLE_SHARE = 0.05
+BLANK_MASKS = "A body is bright on black, and masks of 0 and 1 do not survive JPEG."
 
 
 class Draft:
@@ -58,14 +59,14 @@ class Draft:
             try:
                 yield
             finally:
-                if not self._shard_numbers():  # nothing to resume from
+                if not _shard_numbers(self.folder):  # nothing to resume from
                     (self.folder / schema.UNFINISHED).unlink(missing_ok=True)
 
     def plan(self, source: Source, segmenter: str | None) -> list[list[ShardPlan]]:
         """Numbers the shards, and returns the tasks that no earlier run has finished."""
         self.plans = plan_shards(source.tracklets, will_segment=segmenter is not None)
         taken, finished = self._sealed_numbers(), {}
-        for number in self._shard_numbers() - taken:
+        for number in _shard_numbers(self.folder) - taken:
             receipt = Receipt.read(self.folder, number)
             if receipt and receipt.segmenter in (None, segmenter):
                 finished[receipt.digest] = number
@@ -127,7 +128,7 @@ class Draft:
 
     def _tidy(self, used: set[int]) -> None:
         """Removes our own leftovers, and nothing else that was put beside them."""
-        for number in self._shard_numbers() - used:
+        for number in _shard_numbers(self.folder) - used:
             schema.shard_path(self.folder, number).unlink()
         if isinstance(self.folder, Path):
             for folder in (self.folder, self.folder / schema.SHARDS):
@@ -135,16 +136,12 @@ class Draft:
                     shutil.rmtree(scratch, ignore_errors=True)
         (self.folder / schema.UNFINISHED).unlink(missing_ok=True)
 
-    def _shard_numbers(self) -> set[int]:
-        names = _listing(self.folder / schema.SHARDS)
-        return {int(match[1]) for n in names if (match := re.fullmatch(r"(\d+)\.parquet", n))}
-
     def _sealed_numbers(self) -> set[int]:
         """The shards of the dataset that is there now, which must last until the new one does."""
         if self.found is not None:
             with suppress(InputError):  # a damaged dataset is the usual reason to overwrite one
                 return {each.entry["shard"] for each in (self.base or Dataset(self.folder)).stored}
-            return self._shard_numbers()
+            return _shard_numbers(self.folder)
         return set()
 
     def _check_unchanged(self) -> None:
@@ -153,7 +150,10 @@ class Draft:
 
     @staticmethod
     def _manifest_text(folder: Location) -> bytes | None:
-        is_dataset = all((folder / name).is_file() for name in (schema.MANIFEST, schema.INDEX))
+        # Other programs write a manifest.json too.
+        is_dataset = (folder / schema.MANIFEST).is_file() and (
+            (folder / schema.INDEX).is_file() or _shard_numbers(folder)
+        )
         return (folder / schema.MANIFEST).read_bytes() if is_dataset else None
 
     @staticmethod
@@ -161,6 +161,11 @@ class Draft:
         for path in [folder / schema.SHARDS, *[folder] * is_new]:
             with suppress(OSError):
                 path.rmdir()
+
+
+def _shard_numbers(folder: Location) -> set[int]:
+    names = _listing(folder / schema.SHARDS)
+    return {int(match[1]) for n in names if (match := re.fullmatch(r"(\d+)\.parquet", n))}
 
 
 def _listing(folder: Location) -> list[str]:
@@ -175,10 +180,20 @@ def _manifest(
     if not index:
         example = f", such as {skipped[-1].path}: {skipped[-1].reason}" if skipped else ""
         raise InputError(f"Every image of the source was skipped{example}.")
+    blank = [entry["tracklet"] for entry in index if _has_only_blank_masks(entry)]
+    if len(blank) == len(index) and not any(entry["frames_sha256"] for entry in index):
+        raise InputError(f"No mask shows a body, as in {blank[0]}. {BLANK_MASKS}")
     identifying = (*LABEL_COLUMNS, *(f"{column}_sha256" for column in HASHED_COLUMNS))
     content: list[object] = [[entry[key] for key in identifying] for entry in index]
     content += [[name, *(s.model_dump() for s in splits)] for name, splits in source.splits.items()]
     notes = [*(old.notes if old else []), *source.notes, *_shift_notes(receipts)]
+    if blank:
+        notes.append(f"Some tracklets' masks show no body, as in {blank[0]}. {BLANK_MASKS}")
+    if old and old.format_version == 1:
+        notes.append(
+            "The first tracklets are of format version 1, whose GEIs are not of whole gait cycles. "
+            "To make them all alike, prepare the whole source with --overwrite."
+        )
     return Manifest(
         format_version=schema.FORMAT_VERSION,
         fingerprint=hashlib.sha256(json.dumps(content).encode()).hexdigest(),
@@ -192,6 +207,10 @@ def _manifest(
         earlier=[*old.earlier, old.fingerprint] if old else [],
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _has_only_blank_masks(entry: Entry) -> bool:
+    return bool(entry["masks_sha256"]) and not entry["quality"] and entry["gei_quality"] is None
 
 
 def _shift_notes(receipts: Sequence[Receipt]) -> list[str]:

@@ -12,14 +12,6 @@ class RunFailed(Exception):
     """A run that began well and could not be finished."""
 
 
-class Diverged(RunFailed):
-    """Training stopped because the loss or the weights were no longer finite."""
-
-
-class StorageFailed(RunFailed):
-    """Checkpoints cannot be kept, or had back, whatever the recipe."""
-
-
 def first_line(error: Exception) -> str:
     """Enough of a library's error to quote in ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -62,8 +62,7 @@ def load_footage(
         ):
             if encoded is not None:
                 try:
-                    images.check_header(encoded)
-                    pixels[column] = decode(encoded)
+                    pixels[column] = decode(images.checked(encoded))
                 except images.UnreadableImage as error:
                     footage.unreadable.append((column, number, str(error)))
         if not pixels:

@@ -3,9 +3,12 @@
 import io
 import struct
 import warnings
+from contextlib import suppress
 
 import cv2
+import kornia_rs
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -15,31 +18,38 @@ Size = tuple[int, int]  # height, width
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_PIXELS = 40_000_000  # an 8K video frame has 33 million
 MAX_IMAGE_BYTES = 200_000_000
+DAMAGED = "the image is damaged or cut short"
 JPEG_QUALITY = 95
 MOST_BODY_PARTS = 64  # a mask with only darker values numbers its parts
 JPEG_SIGNATURE = b"\xff\xd8"
 PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"  # the width and the height follow
+PNG_KIND, GREY_BYTES = slice(24, 26), b"\x08\x00"  # its bit depth and colour type
 
 
 class UnreadableImage(Exception):
     """The message is the reason."""
 
 
-def check_header(encoded: bytes) -> None:
+def checked(encoded: bytes) -> bytes:
     """Refuses what is no image, or a huge one, before any pixel is decoded."""
     width, height = _stated_size(encoded)
     if width * height > MAX_PIXELS:
         raise UnreadableImage(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    return encoded
 
 
 def decode_frame(encoded: bytes) -> Pixels:
     """RGB, (H, W, 3)."""
+    # The same pixels in 60% of the time, but only OpenCV turns them as EXIF says.
+    if encoded.startswith(JPEG_SIGNATURE) and b"Exif" not in encoded:
+        with suppress(ValueError):  # OpenCV also forgives more
+            return simplejpeg.decode_jpeg(encoded)
     return _decode(encoded, cv2.IMREAD_COLOR_RGB)
 
 
 def decode_mask(encoded: bytes) -> Pixels:
     """0 or 255, (H, W), from a two-valued, soft or transparent mask, or a map of body parts."""
-    image, is_coloured = _decode(encoded, cv2.IMREAD_UNCHANGED), False
+    image, is_coloured = _decode_unchanged(encoded), False
     if image.ndim == 3 and image.shape[2] == 4 and image[..., 3].min() < image[..., 3].max():
         image = image[..., 3]
     elif image.ndim == 3:
@@ -82,8 +92,20 @@ def _stated_size(encoded: bytes) -> tuple[int, int]:
         raise UnreadableImage(f"not an image of at most {MAX_PIXELS:,} pixels") from error
 
 
+def _decode_unchanged(encoded: bytes) -> Pixels:
+    if not (encoded.startswith(PNG_START) and encoded[PNG_KIND] == GREY_BYTES):
+        return _decode(encoded, cv2.IMREAD_UNCHANGED)
+    # Gait datasets are such files, whose long runs take OpenCV five times as long.
+    try:
+        return kornia_rs.io.decode_image_png_u8(encoded, _stated_size(encoded)[::-1], "mono")[
+            ..., 0
+        ]
+    except Exception as error:  # it has no class of its own
+        raise UnreadableImage(DAMAGED) from error
+
+
 def _decode(encoded: bytes, flags: int) -> Pixels:
     image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
     if image is None:
-        raise UnreadableImage("the image is damaged or cut short")
+        raise UnreadableImage(DAMAGED)
     return np.asarray(image)

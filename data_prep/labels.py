@@ -48,13 +48,16 @@ def on_several_cameras(labels: Iterable[Labels]) -> set[str]:
 def draw_test_people(
     labels: Sequence[Labels], share: float, seed: int, earlier: int = 0
 ) -> set[str]:
-    """`share` of the people, taking first those whom several cameras saw.
+    """`share` of the people, taking first up to half of those whom several cameras saw.
 
     Rounding goes on from `earlier` people, so that those added one at a time are not all train.
     """
     matchable = on_several_cameras(labels)
     people = shuffled({label.person for label in labels}, seed)
-    people.sort(key=lambda person: person not in matchable)
+    first = [person for person in people if person in matchable][: -(-len(matchable) // 2)]
+    # Training and validation need the other half.
+    places = dict.fromkeys(matchable, 1) | dict.fromkeys(first, -1)
+    people.sort(key=lambda person: places.get(person, 0))
     return set(people[: round(share * (earlier + len(people))) - round(share * earlier)])
 
 

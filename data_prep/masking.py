@@ -3,10 +3,11 @@
 import pyarrow.parquet as pq
 
 from data_prep import schema
-from data_prep.dataset import Entry, labels_of, open_parquet
+from data_prep.dataset import Entry, labels_of
 from data_prep.errors import InputError
 from data_prep.footage import load_footage
 from data_prep.segmentation import Segment, masks_for
+from data_prep.shard_files import open_parquet
 from data_prep.shards import HASHED_COLUMNS, Receipt, shard_writer
 from data_prep.storage import Location
 

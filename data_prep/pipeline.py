@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 import ray
 import ray.data
 from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
 
 from data_prep import masking, shards
-from data_prep.errors import InputError, first_line
+from data_prep.errors import InputError, RunFailed, first_line
 from data_prep.planning import ShardPlan
 from data_prep.segmentation import CROPS_AT_ONCE, Segment
 from data_prep.storage import Location, explaining_s3
@@ -32,13 +33,16 @@ class Pool:
     gpus: int  # each
 
 
-def write_shards(tasks: Sequence[Sequence[ShardPlan]], dataset: Location) -> Iterator[int]:
+def write_shards(
+    tasks: Sequence[Sequence[ShardPlan]], sources: Sequence[Location], dataset: Location
+) -> Iterator[int]:
     """Yields each task's number of moments as it is finished."""
     # By reference, so that a task fetches its own file names and not the whole source's.
     references = [ray.put(task) for task in tasks]
 
     def write(number: int) -> int:
-        with explaining_s3(dataset):
+        cv2.setNumThreads(0)  # the other cores have tasks of their own
+        with explaining_s3(*sources, dataset):
             shards.write_shards(plans := ray.get(references[number]), dataset)
         return sum(map(len, plans))
 
@@ -112,7 +116,7 @@ def _attempt(work: Callable[[int], Any], row: Row) -> Row:
     try:
         return row | {"result": work(row["number"]), "error": ""}
     except (InputError, OSError) as error:
-        return row | {"result": None, "error": str(error)}
+        return row | {"result": None, "error": str(error) or type(error).__name__}
 
 
 def _results(count: int, mapped: Callable[[ray.data.Dataset], ray.data.Dataset]) -> Iterator[Any]:
@@ -139,7 +143,7 @@ def _results(count: int, mapped: Callable[[ray.data.Dataset], ray.data.Dataset])
                 yield row["result"]
         except (RayActorError, OutOfMemoryError, WorkerCrashedError) as lost:
             if (failures := failures + 1) == ATTEMPTS:
-                raise InputError(
+                raise RunFailed(
                     f"A worker was lost {ATTEMPTS} times in a row: {first_line(lost)}\nIf it ran "
                     "out of memory, use larger nodes. Then run the same command again."
                 ) from lost

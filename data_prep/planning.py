@@ -30,7 +30,7 @@ class ShardPlan:
         digest = hashlib.sha256(f"{FORMAT_VERSION}".encode())
         by_folder: dict[Location, list[str]] = defaultdict(list)
         for tracklet in self.tracklets:
-            digest.update(repr((tracklet.labels, tracklet.extract())).encode())
+            digest.update(repr((tracklet.labels, tracklet.portion())).encode())
             poses = [(path.parent, [path.name]) for path in filter(None, [tracklet.keypoints])]
             for folder, names in tracklet.files() + poses:
                 by_folder[folder] += names
@@ -66,7 +66,7 @@ def by_stream(tracklets: Sequence[SourceTracklet]) -> Iterator[list[SourceTrackl
 
 def origin(tracklet: SourceTracklet) -> str:
     """Recognises footage wherever it now lies, from its length and a sample of its files."""
-    digest = hashlib.sha256(repr(tracklet.extract()).encode())
+    digest = hashlib.sha256(repr(tracklet.portion()).encode())
     for folder, names in tracklet.files():
         sample = [*names[: -1 : len(names) // SAMPLED_FILES + 1], *names[-1:]]
         digest.update(f"{len(names)}".encode())

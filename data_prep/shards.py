@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from data_prep import schema
-from data_prep.dataset import DamagedFile, Entry, open_parquet
+from data_prep.dataset import Entry
 from data_prep.errors import InputError
 from data_prep.footage import SEQUENCE_COLUMNS, LoadedFootage, load_footage
 from data_prep.keypoints import read_keypoints
@@ -19,6 +19,7 @@ from data_prep.labels import Labels
 from data_prep.layouts.source import Images, SourceTracklet
 from data_prep.planning import ShardPlan, by_stream, origin
 from data_prep.schema import FRAMES_PER_ROW, Skipped
+from data_prep.shard_files import DamagedFile, open_parquet
 from data_prep.storage import Location, written_whole
 
 HASHED_COLUMNS = ("frames", "masks", "keypoints")

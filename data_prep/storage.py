@@ -58,7 +58,7 @@ def explaining_s3(*places: Location) -> Iterator[None]:
     try:
         yield
     except (BotoCoreError, OSError) as error:
-        if getattr(error, "errno", None) == errno.ENOSPC:
+        if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
             raise  # of the local disk, through which files pass
         raise InputError(
             f"Cannot use {remote}: {first_line(error)}\nCheck the address, AWS_ENDPOINT_URL, "

@@ -12,9 +12,10 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from data_prep.errors import InputError, StorageFailed, first_line
+from data_prep.errors import InputError, first_line
 from data_prep.storage import Location, copy_file, files_under, local_copy, remove_folder
 from jobs.checkpoint import FILES, OPTIMIZER, PROGRESS, Checkpoint, DamagedCheckpoint, Restart
+from jobs.errors import StorageFailed
 from reid_models.saved_model import WEIGHTS
 
 

@@ -7,7 +7,7 @@ from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from data_prep.labels import SPLITS
 from data_prep.storage import output_file, written_whole
-from jobs.contact_sheet import TRACKLETS, draw_contact_sheet
+from jobs.pictures import TRACKLETS, draw_contact_sheet
 from jobs.workspace import storage_folder
 from reid_models.protocols import offered_protocols
 

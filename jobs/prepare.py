@@ -17,7 +17,7 @@ from data_prep.masking import crops_to_segment
 from data_prep.planning import ShardPlan
 from data_prep.segmentation import DEFAULT_SEGMENTER, Segment
 from data_prep.shards import Receipt
-from data_prep.storage import explaining_s3, locate
+from data_prep.storage import Location, explaining_s3, locate
 from jobs.console import note, progress
 from jobs.inspect import Summary, summarise
 from jobs.preflight import Needs, checked_session
@@ -45,12 +45,12 @@ def prepare(
     overwrite: bool = False,
 ) -> Summary:
     """Goes on where an earlier run stopped. `seed` draws the test people if no split is given."""
-    origin, target = locate(source), locate(dataset)
-    with explaining_s3(origin, target):
+    root, target = locate(source), locate(dataset)
+    boxes, poses = (locate(each) if each else None for each in (tracks, keypoints))
+    reads = [*filter(None, (root, boxes, poses))]
+    with explaining_s3(*reads, target):
         draft = Draft(target, overwrite, append)
-        found = read_source(
-            origin, layout, *(locate(p) if p else None for p in (tracks, keypoints))
-        )
+        found = read_source(root, layout, boxes, poses)
         note(f"Found {len(found.tracklets):,} tracklets in the layout {found.settings['layout']}.")
         found.terms = terms
         present = draft.base.labels if draft.base else []
@@ -69,20 +69,26 @@ def prepare(
             tasks = draft.plan(found, model)
             if finished := len(draft.plans) - sum(map(len, tasks)):
                 note(f"Resuming: {finished} of {len(draft.plans)} shards are written already.")
-            with checked_session(Needs([origin], [target])):
-                _write(draft, tasks, model, device)
+            with checked_session(Needs([root], [target])):
+                _write(draft, tasks, reads, model, device)
             draft.seal(found)
         return summarise(Dataset(target))
 
 
-def _write(draft: Draft, tasks: list[list[ShardPlan]], model: str | None, device: Device) -> None:
+def _write(
+    draft: Draft,
+    tasks: list[list[ShardPlan]],
+    reads: list[Location],
+    model: str | None,
+    device: Device,
+) -> None:
     """Every image is read and checked before the slow segmenting starts."""
     from data_prep import pipeline
 
     pool = _segmenters(draft, tasks, model, device) if model else None
     if tasks:
         with progress("Preparing frames", sum(len(plan) for task in tasks for plan in task)) as bar:
-            for moments in pipeline.write_shards(tasks, draft.folder):
+            for moments in pipeline.write_shards(tasks, reads, draft.folder):
                 bar.advance(moments)
     if (
         model
@@ -145,8 +151,8 @@ def _assign_splits(source: Source, present: Sequence[Labels], seed: int) -> None
         source.settings["split_seed"] = seed
         note(
             f"The source gives {len({label.person for label in unplaced}):,} people no split. "
-            f"{TEST_SHARE:.0%} of the people ({len(drawn)}), drawn with seed {seed} and first from "
-            "those on several cameras, are test; the rest are train."
+            f"{TEST_SHARE:.0%} of the people ({len(drawn)}), drawn with seed {seed}, are test; "
+            "the rest are train."
         )
     source.tracklets = [
         each if label.split else replace(each, labels=replace(label, split=sides[label.person]))

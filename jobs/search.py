@@ -12,10 +12,10 @@ from data_prep.labels import Labels
 from data_prep.layouts.source import FolderTracklet, ImageFolder, number_images
 from data_prep.storage import file_names, local_path, locate, output_file, written_whole
 from jobs.console import note
-from jobs.contact_sheet import draw_ranking
 from jobs.embedding_table import Provenance, read_provenance, similarities_to
 from jobs.model_card import ModelCard
 from jobs.model_source import FoundModel, load_model
+from jobs.pictures import draw_ranking
 from jobs.workspace import stamp, storage_folder
 from reid_models.serving import ServedModel
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from cluster.workers import Device, WorkerCount, Workers, cluster_nodes, plan_run, running_gpus
-from data_prep.errors import Diverged, RunFailed
+from data_prep.errors import RunFailed
 from jobs.console import note, progress
 from jobs.divisions import Data
+from jobs.errors import Diverged
 from jobs.model_card import write_card
 from jobs.preflight import checked_session
 from jobs.run_folder import RESULT, RunFolder

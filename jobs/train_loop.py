@@ -10,8 +10,8 @@ from itertools import islice
 import torch
 from torch import nn
 
-from data_prep.errors import Diverged
 from jobs.checkpoint import Checkpoint, Progress, Restart
+from jobs.errors import Diverged
 from jobs.events import Report, Saved
 from jobs.selection import as_test
 from jobs.train_plan import TrainingPlan

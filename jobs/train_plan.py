@@ -13,7 +13,6 @@ from data_prep.clips import Inputs
 from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
 from data_prep.segmentation import DEFAULT_SEGMENTER
-from data_prep.silhouettes import GAIT_VERSION
 from jobs.console import note
 from jobs.model_source import FoundModel
 from jobs.recipe import Recipe
@@ -139,7 +138,7 @@ def plan_training(
         divisions=divisions or {},
         parent=parent.address if parent else None,
         training_data=list(uses),
-        gait_version=GAIT_VERSION if any(dataset.entry(i)["origin"] for i in training) else 1,
+        gait_version=dataset.gait_version(training),
         segmenter=_segmenter(recipe, dataset, training),
     )
     if not (ancestor := parent.model if parent else lender):

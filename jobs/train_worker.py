@@ -9,11 +9,12 @@ import torch
 import torch.distributed as dist
 from ray.train.torch import get_device
 
-from data_prep.errors import Diverged, RunFailed
+from data_prep.errors import RunFailed
 from data_prep.storage import local_copy
 from jobs.checkpoint import Progress, Restart
 from jobs.checkpoint_store import CheckpointStore
 from jobs.crew import Task
+from jobs.errors import Diverged
 from jobs.events import Ended, Event, Notice, Report
 from jobs.train_loop import training_events
 from reid_models.distributed import total, worker_rank

@@ -50,7 +50,7 @@ def prepare(monkeypatch):
     from data_prep import pipeline
     from jobs import prepare as job
 
-    def write_here(tasks, dataset):
+    def write_here(tasks, reads, dataset):
         for task in tasks:
             shards.write_shards(task, dataset)
             run.written += [plan.number for plan in task]

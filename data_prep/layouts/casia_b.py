@@ -42,8 +42,7 @@ def detect(tree: Tree) -> bool:
 def _is_photograph(path: Location) -> bool:
     """Frames that users cut from the videos have the same names as the masks."""
     with suppress(images.UnreadableImage):
-        images.check_header(encoded := path.read_bytes())
-        pixels = images.decode_frame(encoded)
+        pixels = images.decode_frame(images.checked(path.read_bytes()))
         return bool(((pixels > 32) & (pixels < 224)).mean() > 0.25)
     return False
 

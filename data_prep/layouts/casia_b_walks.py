@@ -42,15 +42,15 @@ class Walk(SourceTracklet):
         return False
 
     @property
-    def stream(self) -> "Location | None":
-        return self.archive
+    def stream(self) -> object:
+        return self.archive or (self.empty_scene and self.labels.person)  # whose scenes they are
 
     def files(self) -> list[tuple[Location, list[str]]]:
         whole = filter(None, (self.archive, self.video, self.empty_scene))
         masks = [(self.masks.path, [*self.masks.names.values()])] if self.masks else []
         return [*masks, *((path.parent, [path.name]) for path in whole)]
 
-    def extract(self) -> object:
+    def portion(self) -> object:
         return self.labels.tracklet
 
     def image_name(self, column: str, number: int) -> str:
@@ -104,8 +104,7 @@ def _has_enough(masks: dict[int, bytes]) -> bool:
     usable = 0
     for encoded in masks.values():
         with suppress(images.UnreadableImage):
-            images.check_header(encoded)
-            usable += cv2.countNonZero(images.decode_mask(encoded)) >= MIN_AREA
+            usable += cv2.countNonZero(images.decode_mask(images.checked(encoded))) >= MIN_AREA
         if usable == FEWEST_MASKS:
             return True
     return False
@@ -141,8 +140,7 @@ def _decoded(walk: Walk, found: Images, size: tuple[int, ...]) -> dict[int, Pixe
     masks = {}
     for number, encoded in found.masks.items():
         try:
-            images.check_header(encoded)
-            if (mask := images.decode_mask(encoded)).shape != size:
+            if (mask := images.decode_mask(images.checked(encoded))).shape != size:
                 raise images.UnreadableImage("the mask and the video differ in size")
         except images.UnreadableImage as error:
             found.unreadable.append(

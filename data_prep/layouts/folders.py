@@ -1,5 +1,7 @@
 """Folders without a table: `person/camera/tracklet/`, alone or under `frames/` and `masks/`."""
 
+import re
+
 from data_prep.errors import InputError
 from data_prep.labels import Labels
 from data_prep.layouts.source import FolderTracklet, ImageFolder, Source, number_images
@@ -11,6 +13,10 @@ KINDS = ("frames", "masks")
 EXPECTED = (
     "Expected a benchmark as it is distributed, a video with its tracks, a tracklets.csv, or "
     "images at person/camera/tracklet/0001.jpg, directly in the folder or under frames/ and masks/."
+)
+CASIA_B_NOTE = (
+    "CASIA-B's conditions, such as nm-01, were taken for cameras. For the views as cameras, "
+    "prepare its masks and videos, or write a tracklets.csv."
 )
 
 
@@ -60,6 +66,7 @@ def read(tree: Tree) -> Source:
             for place in sorted(found)
         ],
         [Skipped(path=str(path), reason=reason) for path, _ in misplaced],
+        [CASIA_B_NOTE] if all(re.fullmatch(r"(nm|bg|cl)-\d\d", p[1]) for p in found) else [],
     )
 
 

@@ -14,7 +14,7 @@ from data_prep.layouts.mot_boxes import read_boxes
 from data_prep.layouts.mot_tracks import Track
 from data_prep.layouts.source import ImageFolder, Source, number_images
 from data_prep.layouts.text_tables import labelled_rows
-from data_prep.layouts.tree import Folder, Tree, is_video
+from data_prep.layouts.tree import Folder, Tree, is_clutter, is_video
 from data_prep.schema import Skipped
 from data_prep.storage import Location
 
@@ -31,7 +31,9 @@ Rows = dict[tuple[str, int], dict[str, str]]  # of the people's table, by sequen
 
 
 @dataclass(frozen=True)
-class Sequence:
+class Recording:
+    """What MOT calls a sequence."""
+
     name: str
     scenes: "Location | ImageFolder"
     boxes: "Location | None"
@@ -39,7 +41,7 @@ class Sequence:
 
 def detect(tree: Tree) -> bool:
     if any(folder[-1:] == (FRAMES_FOLDER,) for folder in tree.files):
-        return any(sequence.boxes for sequence in _sequences(tree))
+        return bool(tree.named("seqinfo.ini")) or any(each.boxes for each in _sequences(tree))
     has_video = any(is_video(name) for names in tree.files.values() for name in names)
     return has_video and not folders.detect(tree)
 
@@ -52,7 +54,7 @@ def read(tree: Tree) -> Source:
                 f"--tracks gives the boxes of one video, and {tree.root} has {len(sequences)}. "
                 "Name the video itself."
             )
-        sequences = [Sequence(sequences[0].name, sequences[0].scenes, tree.tracks)]
+        sequences = [Recording(sequences[0].name, sequences[0].scenes, tree.tracks)]
     table = _beside(tree, ()).get(PEOPLE)
     rows = _read_people(table, tree, [sequence.name for sequence in sequences]) if table else {}
     left_out, unlisted = Counter[str](), 0
@@ -85,9 +87,9 @@ def read(tree: Tree) -> Source:
     return source
 
 
-def _without_copies(sequences: list[Sequence], rows: Rows, source: Source) -> list[Sequence]:
+def _without_copies(sequences: list[Recording], rows: Rows, source: Source) -> list[Recording]:
     """MOT17 holds each sequence three times, whose people would fall on both sides of a split."""
-    kept: dict[object, Sequence] = {}
+    kept: dict[object, Recording] = {}
     for sequence in sequences:
         key: object = sequence.name
         if sequence.boxes and isinstance(sequence.scenes, ImageFolder):
@@ -99,7 +101,7 @@ def _without_copies(sequences: list[Sequence], rows: Rows, source: Source) -> li
     return list(kept.values())
 
 
-def _counted_from_one(sequence: Sequence, source: Source) -> "Location | ImageFolder":
+def _counted_from_one(sequence: Recording, source: Source) -> "Location | ImageFolder":
     scenes = sequence.scenes
     if not isinstance(scenes, ImageFolder) or 0 not in scenes.names:
         return scenes
@@ -117,7 +119,7 @@ def _labels(sequence: str, track: int, part: str, row: dict[str, str]) -> Labels
     )
 
 
-def _sequences(tree: Tree) -> Iterator[Sequence]:
+def _sequences(tree: Tree) -> Iterator[Recording]:
     """A sequence is named by its video's path without the suffix, or by the folder of img1/."""
     with_frames = {folder[:-1] for folder in tree.files if folder[-1:] == (FRAMES_FOLDER,)}
     for folder in sorted({*tree.files, *with_frames}):
@@ -134,17 +136,21 @@ def _sequences(tree: Tree) -> Iterator[Sequence]:
             if len(found) < len(videos):
                 raise InputError(f"{tree.path(*folder)} has two videos of one name. Rename one.")
         beside = _beside(tree, folder) if found else {}
+        rivals = [n for n in beside if is_video(n) and not is_clutter(n) and "/" not in n]
+        is_alone = folder in with_frames or len(rivals) == 1
         for name, scenes in found.items():
             stem = name.rpartition("/")[2].lower()
-            names = (f"{stem}.txt", f"{stem}.csv", *SHARED_NAMES * (len(found) == 1))
+            names = (f"{stem}.txt", f"{stem}.csv", *SHARED_NAMES * is_alone)
             if scenes:
-                yield Sequence(name, scenes, next((beside[n] for n in names if n in beside), None))
+                yield Recording(name, scenes, next((beside[n] for n in names if n in beside), None))
 
 
 def _beside(tree: Tree, folder: Folder) -> dict[str, Location]:
     """The folder's files and those in its gt/, by their paths in lower case."""
     if tree.named_file:
-        return {path.name.lower(): path for path in tree.root.iterdir()}
+        beside = {path.name.lower(): path for path in tree.root.iterdir()}
+        inner = beside["gt"].iterdir() if "gt" in beside and beside["gt"].is_dir() else ()
+        return beside | {f"gt/{path.name.lower()}": path for path in inner}
     return {
         "/".join((*inner, name)).lower(): tree.path(*folder, *inner, name)
         for inner in ((), ("gt",))

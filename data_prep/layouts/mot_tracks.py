@@ -50,7 +50,7 @@ class Track(SourceTracklet):
         names = self.scenes.names
         return [(self.scenes.path, [names[n] for n in self.boxes[:, 0].tolist() if n in names])]
 
-    def extract(self) -> object:
+    def portion(self) -> object:
         return self.boxes.tolist()
 
     @classmethod
@@ -106,8 +106,7 @@ def _read_scene(folder: ImageFolder, number: int) -> Scene:
     if unreadable:
         return unreadable[0]
     try:
-        images.check_header(contents[number])
-        return images.decode_frame(contents[number])
+        return images.decode_frame(images.checked(contents[number]))
     except images.UnreadableImage as error:
         return Skipped(path=folder.file(number), reason=str(error))
 

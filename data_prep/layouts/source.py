@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 from data_prep.errors import InputError
@@ -15,6 +16,7 @@ from data_prep.storage import Location, read_files
 
 MAX_FRAMES_PER_TRACKLET = 100_000
 MAX_FRAME_NUMBER = 2**63 - 1
+COUNTER_DENSITY = 0.8  # the share of the numbers in its range that a counter takes, at least
 
 
 @dataclass
@@ -64,15 +66,15 @@ class SourceTracklet(ABC):
     def lacks_masks(self) -> bool: ...
 
     @property
-    def stream(self) -> "Location | None":
-        """The video or archive that it shares with its neighbours, and that is read only once."""
+    def stream(self) -> object:
+        """Names the videos or archive that it shares with its neighbours, to be read only once."""
         return None
 
     @abstractmethod
     def files(self) -> list[tuple[Location, list[str]]]:
         """Folders, each with the names that are read from it."""
 
-    def extract(self) -> object:
+    def portion(self) -> object:
         """Which part of those files is this tracklet, if they hold others too."""
         return None
 
@@ -98,12 +100,19 @@ class FolderTracklet(SourceTracklet):
     masks: ImageFolder | None = None
 
     def __post_init__(self) -> None:
-        frames, masks = self.frames, self.masks
-        if frames and masks and frames.names.keys().isdisjoint(masks.names):
+        if not (self.frames and self.masks):
+            return
+        frames, masks = sorted(self.frames.names), sorted(self.masks.names)
+        shift, problem = masks[0] - frames[0], ""
+        if set(frames).isdisjoint(masks):
+            problem = "with no number in common"
+        elif shift and masks == [number + shift for number in frames]:
+            problem = f"all off by {abs(shift)}"
+        if problem:
             raise InputError(
-                f"{frames.path} has frames {min(frames.names)} to {max(frames.names)} and "
-                f"{masks.path} has masks {min(masks.names)} to {max(masks.names)}, with no number "
-                "in common. Give each mask its frame's number."
+                f"{self.frames.path} has frames {frames[0]} to {frames[-1]} and {self.masks.path} "
+                f"has masks {masks[0]} to {masks[-1]}, {problem}. Give each mask its frame's "
+                "number."
             )
 
     def __len__(self) -> int:
@@ -139,7 +148,7 @@ class Source:
 
 
 def number_images(folder: Location, files: Iterable[str]) -> ImageFolder | None:
-    """Numbers the images by the last number in their names that tells them apart."""
+    """Numbers the images by the one of the numbers in their names that counts the frames."""
     names = sorted(filter(is_image, files))
     if len(names) > MAX_FRAMES_PER_TRACKLET:
         raise InputError(
@@ -148,13 +157,25 @@ def number_images(folder: Location, files: Iterable[str]) -> ImageFolder | None:
         )
     if not names:
         return None
-    numbers = [re.findall(r"\d+", name.rpartition(".")[0]) for name in names]
-    if len({len(found) for found in numbers}) == 1:
-        for place in reversed(range(len(numbers[0]))):
-            by_number = {int(found[place]): n for found, n in zip(numbers, names, strict=True)}
-            if len(by_number) == len(names) and max(by_number) <= MAX_FRAME_NUMBER:
-                return ImageFolder(folder, by_number)
+    fields = [[*map(int, re.findall(r"\d+", name.rpartition(".")[0]))] for name in names]
+    if len(set(map(len, fields))) == 1 and (numbers := _frame_numbers(fields)):
+        return ImageFolder(folder, dict(zip(numbers, names, strict=True)))
     raise InputError(
         f"The order of the images in {folder} is unclear (see {max(names, key=len)}). Name them "
         "alike, each with its own frame number, such as 0001.jpg, and remove copies."
     )
+
+
+def _frame_numbers(fields: list[list[int]]) -> list[int] | None:
+    """Not just any number that differs in all names: a confidence or a millisecond may too."""
+    columns = [[*column] for column in zip(*fields, strict=True)]
+    distinct = [c for c in columns if len(set(c)) == len(c) and max(c) <= MAX_FRAME_NUMBER]
+    in_order = sorted(range(len(fields)), key=fields.__getitem__)
+    if distinct and all(_rises(column, in_order) for column in distinct):
+        return distinct[-1]
+    counters = [c for c in distinct if len(c) >= COUNTER_DENSITY * (max(c) - min(c) + 1)]
+    return counters[0] if len(counters) == 1 else None
+
+
+def _rises(column: list[int], order: list[int]) -> bool:
+    return all(column[a] < column[b] for a, b in pairwise(order))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from data_prep.errors import InputError
 from data_prep.images import IMAGE_SUFFIXES
-from data_prep.storage import Location
+from data_prep.storage import Location, files_under
 
 Folder = tuple[str, ...]  # relative to the root
 
@@ -102,8 +102,8 @@ def _walk(root: Location) -> Iterator[tuple[Folder, list[str]]]:
         return
     # One listing of all keys takes a request for each thousand, not one for each folder.
     grouped: dict[Folder, list[str]] = defaultdict(list)
-    for key in root.fs.find(root.path):
-        *parts, name = key.removeprefix(root.path).lstrip("/").split("/")
+    for key in files_under(root):
+        *parts, name = key.split("/")
         if name and not any(map(is_clutter, parts)):
             grouped[tuple(parts)].append(name)
     yield from grouped.items()

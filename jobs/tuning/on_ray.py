@@ -20,9 +20,10 @@ from ray.tune.search import Searcher
 
 from cluster.nodes import on_this_node
 from cluster.session import environment
-from data_prep.dataset import DamagedFile
-from data_prep.errors import StorageFailed, first_line
+from data_prep.errors import first_line
+from data_prep.shard_files import DamagedFile
 from jobs.crew import Crew, Task
+from jobs.errors import StorageFailed
 from jobs.events import Ended, Saved
 from jobs.tuning.director import Director
 from jobs.tuning.ledger import Trial

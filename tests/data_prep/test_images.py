@@ -8,9 +8,9 @@ from PIL import Image
 from data_prep import images, silhouettes
 
 
-def encoded(image, format="PNG"):
+def encoded(image, format="PNG", **options):
     buffer = io.BytesIO()
-    image.save(buffer, format)
+    image.save(buffer, format, **options)
     return buffer.getvalue()
 
 
@@ -56,18 +56,51 @@ def test_frames_are_rgb():
     ]
 
 
+def by_opencv(file, flags):
+    return cv2.imdecode(np.frombuffer(file, np.uint8), flags)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_faster_decoders_give_opencvs_pixels(seed):
+    rng = np.random.default_rng(seed)
+    picture = Image.fromarray(rng.integers(0, 256, (*rng.integers(1, 99, 2), 3), np.uint8))
+    (turned := Image.Exif())[0x0112] = 6
+    options = {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"exif": turned}
+    files = [encoded(picture.convert(mode), "JPEG") for mode in ("RGB", "L", "CMYK")]
+    files += [encoded(picture, "JPEG", **each) for each in options]
+    files.append(files[0][:-2] + b"stray" * 9 + files[0][-2:])
+    for file in files:
+        expected = by_opencv(file, cv2.IMREAD_COLOR_RGB)
+        np.testing.assert_array_equal(images.decode_frame(file), expected)
+    for each in ({}, {"transparency": 0}, {"compress_level": 0}):
+        grey = by_opencv(file := encoded(picture.convert("L"), **each), cv2.IMREAD_UNCHANGED)
+        np.testing.assert_array_equal(images.decode_mask(file) > 0, grey > grey.max() // 2)
+
+
+def test_damage_never_gives_another_mask():
+    rng, whole = np.random.default_rng(0), encoded(Image.fromarray(figure()))
+    refused = 0
+    for place in range(len(whole)):
+        file = bytearray(whole)
+        file[place] ^= 1 << rng.integers(8)
+        try:
+            np.testing.assert_array_equal(images.decode_mask(images.checked(bytes(file))), figure())
+        except images.UnreadableImage:
+            refused += 1
+    assert refused > len(whole) / 2
+
+
 @pytest.mark.parametrize("kind", ["PNG", "BMP"])
 def test_a_huge_image_is_refused_from_its_header(kind):
     with pytest.raises(images.UnreadableImage, match="over the limit"):
-        images.check_header(encoded(Image.new("1", (8000, 8000)), kind))
+        images.checked(encoded(Image.new("1", (8000, 8000)), kind))
 
 
 @pytest.mark.parametrize("length", [4, 20, 30, 60])
 def test_a_png_that_is_cut_short_is_unreadable(length):
     start = encoded(Image.fromarray(figure()))[:length]
     with pytest.raises(images.UnreadableImage):
-        images.check_header(start)
-        images.decode_mask(start)
+        images.decode_mask(images.checked(start))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,6 +6,7 @@ from data_prep.errors import InputError
 from data_prep.labels import Labels, check_test_people_are_unseen, draw_test_people
 from data_prep.layouts import read_source
 from data_prep.layouts import source as listing
+from data_prep.layouts.folders import KINDS
 
 CLEAN = "person,camera,split,frames\n007,north,train,a/1\nZoë,south,test,b/1\n"
 
@@ -82,9 +83,26 @@ def test_folders_pair_frames_and_masks_and_ignore_clutter(tmp_path):
     assert tracklet.masks.names == {2: "m_0002.png"}
 
 
-def test_the_number_that_varies_is_the_frame_number(tmp_path):
-    touch(tmp_path, "p/c/t/07_cam1.jpg", "p/c/t/08_cam1.jpg")
-    assert set(read_source(tmp_path).tracklets[0].frames.names) == {7, 8}
+@pytest.mark.parametrize(
+    "names",
+    [
+        {7: "07_cam1", 8: "08_cam1"},
+        {1: "f0001_0.91", 2: "f0002_0.47", 3: "f0003_0.66"},
+        {1: "x90_0001", 2: "x52_0002", 3: "x52_0003"},
+        {1000: "5_1000", 1040: "6_1040"},
+    ],
+)
+def test_the_number_that_counts_frames_is_the_frame_number(tmp_path, names):
+    touch(tmp_path, *(f"p/c/t/{name}.jpg" for name in names.values()))
+    found = read_source(tmp_path).tracklets[0].frames.names
+    assert found == {number: f"{name}.jpg" for number, name in names.items()}
+
+
+def test_other_datasets_are_not_silently_taken_for_folders(tmp_path):
+    touch(tmp_path, "a/test/MOT17-01/img1/1.jpg", "a/test/MOT17-01/seqinfo.ini")
+    with pytest.raises(InputError, match="no file of boxes"):
+        read_source(tmp_path / "a")
+    assert "cameras" in read_source(touch(tmp_path / "b", "001/nm-01/090/1.jpg")).notes[0]
 
 
 def test_stray_images_are_listed(tmp_path):
@@ -104,6 +122,12 @@ def test_stray_images_are_listed(tmp_path):
         (["p/c/t/1.jpg", "p/c/t/01.jpg"], "order of the images"),
         (["p/c/t/2.jpg", "p/c/t/2 (1).jpg"], "order of the images"),
         (["frames/p/c/t/40.jpg", "masks/p/c/t/1.png"], "no number in common"),
+        ([f"p/c/t/{time}.jpg" for time in ("16.967", "17.000", "17.033")], "order of the images"),
+        ([f"p/c/t/{time}.jpg" for time in ("12-59-59", "13-00-00", "13-00-01")], "order of the"),
+        (
+            [f"{top}/p/c/t/{n + (top == 'frames')}.png" for top in KINDS for n in range(3)],
+            "all off by 1",
+        ),
     ],
 )
 def test_wrong_folders_name_the_remedy(tmp_path, files, message):
@@ -124,6 +148,13 @@ def test_test_people_are_drawn_by_seed_from_those_on_several_cameras():
     assert len(drawn) == 6
     assert all(int(person) < 12 for person in drawn)
     assert drawn == draw_test_people(labels[::-1], 0.3, 0) != draw_test_people(labels, 0.3, 1)
+
+
+def test_training_keeps_people_who_can_be_matched():
+    labels = [Labels("", str(n), "a", "") for n in range(210)]
+    labels += [Labels("", str(n), "b", "") for n in range(60)]
+    drawn = draw_test_people(labels, 0.3, seed=0)
+    assert (len(drawn), sum(int(person) < 60 for person in drawn)) == (63, 30)
 
 
 @pytest.mark.parametrize("splits", [("train", "test"), ("val", "gallery")])

@@ -2,10 +2,11 @@ import errno
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
-from data_prep import draft, planning, schema, shards, storage
+from data_prep import draft, images, planning, schema, shards, storage
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from tests.trees import two_cameras, write
@@ -141,6 +142,33 @@ def test_what_would_spoil_a_dataset_is_not_appended(footage, dataset, tmp_path, 
     with pytest.raises(InputError, match="would change a benchmark"):
         prepare(two_cameras(tmp_path / "ilids", [1, 2], frames=1), target, append=True)
     assert files(target) == files(dataset.path)
+
+
+def test_appending_does_not_drop_corrections(footage, tmp_path, prepare):
+    table, target = footage("s", "001") / "tracklets.csv", tmp_path / "data"
+    write(tmp_path / "s/pose.json", '{"1": [[1, 2, 0.9]]}')
+    text = "person,camera,frames,clothes,keypoints\n001,a,frames/001/view000/walk1,"
+    prepare(write(table, f"{text}coat,"), target)
+    assert prepare(write(table, f"{text},"), target, append=True).tracklets == 1
+    for cells, message in [("shirt,", "other labels"), ("coat,pose.json", "without keypoints")]:
+        with pytest.raises(InputError, match=message):
+            prepare(write(table, text + cells), target, append=True)
+
+
+def test_a_dataset_without_its_index_can_be_overwritten(footage, tmp_path, prepare):
+    before = prepare(source := footage("s", "001"), tmp_path / "data")
+    (tmp_path / "data" / schema.INDEX).unlink()
+    assert prepare(source, tmp_path / "data", overwrite=True).fingerprint == before.fingerprint
+
+
+def test_blank_masks_are_named(footage, tmp_path, prepare):
+    blank = images.encode_mask(np.zeros((128, 64), np.uint8))
+    for mask in (source := footage("s", "001")).glob("masks/*/*/*/*"):
+        write(mask, blank)
+    assert "show no body" in prepare(source, tmp_path / "with frames").notes[0]
+    shutil.rmtree(source / "frames")
+    with pytest.raises(InputError, match="No mask shows a body"):
+        prepare(source, tmp_path / "without")
 
 
 def test_appending_keeps_unfinished_work_and_tells_alike_walks_apart(

@@ -231,8 +231,17 @@ def test_one_video_of_several_and_the_same_video_again(two_videos, tmp_path, pre
     shutil.copytree(two_videos, tmp_path / "all/monday")
     assert prepare(tmp_path / "all", tmp_path / "data", append=True).tracklets == 3
     write(tmp_path / "all/people.csv", "sequence,track,person\nmonday/north,1,008")
-    with pytest.raises(InputError, match="has as north/1, with another person"):
+    with pytest.raises(InputError, match="has as north/1, with other labels"):
         prepare(tmp_path / "all", tmp_path / "data", append=True)
+
+
+def test_a_named_video_takes_shared_boxes_only_if_it_is_alone(tmp_path):
+    north = write_video(tmp_path / "north.avi", scenes(2))
+    write(tmp_path / "gt/gt.txt", boxes({1: [1, 2]}))
+    assert len(read_source(north).tracklets) == 1
+    write_video(tmp_path / "south.avi", scenes(2))
+    with pytest.raises(InputError, match="no file of boxes"):
+        read_source(north)
 
 
 def test_an_empty_camera_and_a_trackers_class_names(two_videos):

@@ -8,9 +8,10 @@ import time
 import pytest
 import torch
 
-from data_prep.errors import InputError, StorageFailed
+from data_prep.errors import InputError
 from jobs.checkpoint import OPTIMIZER, PROGRESS, Checkpoint, Restart
 from jobs.checkpoint_store import CheckpointStore
+from jobs.errors import StorageFailed
 from jobs.run_folder import RESULT, RunFolder
 from jobs.train_loop import training_events
 from tests.jobs.test_on_ray import only_run, tracker, training

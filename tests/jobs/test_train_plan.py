@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from data_prep.errors import Diverged, InputError
+from data_prep.errors import InputError
 from jobs import train_loop
 from jobs.checkpoint import Checkpoint
+from jobs.errors import Diverged
 from jobs.recipe import load_recipe
 from jobs.selection import seen_test_people
 from jobs.train_loop import training_events

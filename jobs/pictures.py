@@ -22,7 +22,7 @@ def draw_contact_sheet(dataset: Dataset, first: list[int] | None = None) -> Imag
     """The first of the tracklets given, or else a sample."""
     chosen = first[:TRACKLETS] if first else _sample(dataset)
     show_frames = any(dataset.has(i, "frames") for i in chosen)
-    show_gait = any(dataset.has(i, "silhouettes") for i in chosen)
+    show_gait = any(dataset.has(i, "silhouettes") for i in chosen) or not show_frames
     panels = [_panel(dataset, i, show_frames, show_gait) for i in chosen]
     width, height = panels[0].width + MARGIN, panels[0].height + MARGIN
     top, rows = CAPTION + 2 * MARGIN, -(-len(panels) // COLUMNS)
