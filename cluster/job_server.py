@@ -23,7 +23,7 @@ TOKEN_REMEDY = (
 
 
 class Unreachable(ClusterError):
-    """Which says nothing about the job."""
+    """The job server does not answer. The job may well be running."""
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def on_every_node(ask: Callable[[], Answer]) -> dict[Node, Answer | Exception]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    task = ray.remote(num_cpus=0, max_retries=0)(lambda: ask())
+    task = ray.remote(num_cpus=0, max_retries=0)(lambda: ask())  # Ray takes no `partial`
     asked = {
         node: task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False))
         for node in live_nodes()

@@ -11,7 +11,8 @@ from torch import Tensor
 from data_prep.errors import InputError, first_line
 from data_prep.schema import read_versioned
 from jobs.events import Report, Saved
-from reid_models.saved_model import DESCRIPTION, WEIGHTS, SavedModel
+from reid_models.model_files import DESCRIPTION, WEIGHTS
+from reid_models.saved_model import SavedModel
 
 FORMAT_VERSION = 1
 OPTIMIZER, PROGRESS = "optimizer.safetensors", "progress.json"

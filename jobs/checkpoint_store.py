@@ -16,7 +16,7 @@ from data_prep.errors import InputError, first_line
 from data_prep.storage import Location, copy_file, files_under, local_copy, remove_folder
 from jobs.checkpoint import FILES, OPTIMIZER, PROGRESS, Checkpoint, DamagedCheckpoint, Restart
 from jobs.errors import StorageFailed
-from reid_models.saved_model import WEIGHTS
+from reid_models.model_files import WEIGHTS
 
 
 class CheckpointStore:
@@ -34,7 +34,7 @@ class CheckpointStore:
         return sorted({int(match[1]) for match in found if match}, reverse=True)
 
     def newest(self, note: Callable[[str], object]) -> Restart | None:
-        """That is sound."""
+        """The latest checkpoint that is not damaged."""
         for step in self.steps():
             try:
                 with self._fetched(step, FILES) as folder:

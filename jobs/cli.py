@@ -48,7 +48,15 @@ app = typer.Typer(
 
 
 @app.command(epilog="Example: gaitfuse demo")
-def demo(storage: Storage = None, as_json: Json = False) -> None:
+def demo(
+    storage: Annotated[
+        str | None,
+        Option(
+            metavar="FOLDER", help="A local one.  [default: GAITFUSE_STORAGE, or gaitfuse-runs]"
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Run the whole job on rendered walkers, with two workers."""
     run_job("demo", display.show_demo, **locals())
 

@@ -14,6 +14,8 @@ from cluster.errors import ClusterError
 from data_prep.errors import InputError, RunFailed
 from jobs.console import note
 
+CHECKING_THEMSELVES = ("doctor", "logs", "status", "stop", "submit")
+
 
 @contextmanager
 def explained() -> Iterator[None]:
@@ -31,6 +33,10 @@ def explained() -> Iterator[None]:
 def run_job(name: str, show: Callable[[Any], None], /, as_json: bool, **arguments: Any) -> None:
     """Calls the function `name` of the module `jobs.<name>`, whose parameters are the command's."""
     with explained(), redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+        if name not in CHECKING_THEMSELVES:
+            from jobs.early_checks import check_names
+
+            check_names(arguments)
         result = getattr(import_module(f"jobs.{name}"), name)(**arguments)
     if as_json:
         print(json.dumps(asdict(result)))

@@ -1,39 +1,21 @@
 """`gaitfuse embed`: one vector a tracklet, as an embedding table."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from cluster.workers import (
-    Workers,
-    cluster_nodes,
-    plan_pool,
-    plan_workers,
-    running_cpus,
-    running_gpus,
-)
-from data_prep.dataset import Dataset, Tracklets
+from data_prep.dataset import Dataset
 from data_prep.errors import InputError, suggest
-from data_prep.labels import SPLITS, TEST_SPLITS, Labels
+from data_prep.labels import SPLITS, TEST_SPLITS
 from data_prep.storage import output_file, written_whole
-from jobs.console import progress
 from jobs.divisions import choose_divisions, divided, division_key
-from jobs.embedding_table import ROWS_AT_ONCE, Embeddings, Provenance, write_table
+from jobs.embedding import embedded_blocks, embedding_session
+from jobs.embedding_table import Provenance, write_table
 from jobs.model_source import load_model
-from jobs.preflight import Needs, checked_session
+from jobs.preflight import Needs
 from jobs.selection import seen_test_people, usable
-from jobs.shipment import shipment
 from jobs.workspace import storage_folder
-from reid_models.embedder import Embedder
-from reid_models.precision import Precision, default_device
-from reid_models.protocols import TestOptions
-from reid_models.saved_model import SavedModel
-
-BLOCKS_PER_WORKER = 4  # at least, so that none waits long for the last
-MOST_WORKERS = 16  # by default; more take longer to start than to embed a benchmark
+from reid_models.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -88,55 +70,5 @@ def embed(
     with embedding_session(workers, needs) as pool, written_whole(path) as partial:
         blocks = embedded_blocks(found.model, dataset, tracklets, options, precision, pool)
         width = write_table(partial, blocks, provenance)
-    applied = options.changed(rerank=False, remove_camera_mean=False).names()
+    applied = options.for_embedding().names()
     return EmbedResult(str(path), len(tracklets), len(left_out), width, applied)
-
-
-@contextmanager
-def embedding_session(workers: int | None, needs: Needs) -> Iterator[Workers | None]:
-    """The workers that embed, if any."""
-    with checked_session(needs) if workers or shipment().is_submitted else nullcontext():
-        if not workers:
-            yield pool_if_submitted()
-            return
-        yield plan_workers(cluster_nodes(), running_gpus(), workers, "auto", range(1, workers + 1))
-
-
-def pool_if_submitted() -> Workers | None:
-    """A submitted job takes the cluster, and not just its head."""
-    if not shipment().is_submitted:
-        return None
-    return plan_pool(cluster_nodes(), running_cpus(), running_gpus(), "auto", MOST_WORKERS)
-
-
-def embedded_blocks(
-    model: SavedModel,
-    dataset: Tracklets,
-    tracklets: Sequence[int],
-    options: TestOptions,
-    precision: Precision,
-    workers: Workers | None = None,
-) -> Iterator[tuple[list[Labels], Embeddings]]:
-    """In this process, or with `workers` in Ray, which must then be running."""
-    size = (
-        min(ROWS_AT_ONCE, -(-len(tracklets) // (BLOCKS_PER_WORKER * workers.count)))
-        if workers
-        else ROWS_AT_ONCE
-    )
-    blocks = [tracklets[start : start + size] for start in range(0, len(tracklets), size)]
-    with progress("Embedding tracklets", len(tracklets)) as bar:
-        if workers:
-            from jobs.embed_on_ray import embed_on_ray
-
-            results = embed_on_ray(model, dataset, blocks, options, precision, workers)
-        else:
-            embedder = Embedder(
-                model.network, model.description.reader, options, default_device(), precision
-            )
-            results = (embedder([dataset.footage(i) for i in each], bar.advance) for each in blocks)
-        for block, embeddings in zip(blocks, results, strict=True):
-            if not np.isfinite(embeddings).all():
-                raise InputError("The model gives embeddings that are not finite. Train it again.")
-            if workers:
-                bar.advance(len(block))
-            yield [dataset.labels[i] for i in block], embeddings

@@ -22,7 +22,6 @@ from reid_models.protocols import Division, Protocol, TestOptions
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"gaitfuse"
-ROWS_AT_ONCE = 1024
 ROWS_READ = 128  # wide rows decode faster, and in less memory, in small blocks
 
 Embeddings = NDArray[np.float32]

@@ -13,15 +13,14 @@ from data_prep.labels import TEST_SPLITS
 from data_prep.storage import Location, output_file, write_whole
 from jobs.console import note
 from jobs.divisions import Split, choose_divisions, divided, division_key
-from jobs.embed import embedded_blocks, embedding_session
+from jobs.embedding import embedded_blocks, embedding_session
 from jobs.model_source import load_model
 from jobs.preflight import Needs
 from jobs.report import Evaluation, render_report
-from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people, usable
 from jobs.workspace import stamp, storage_folder
 from reid_models.precision import Precision
-from reid_models.protocols import PROTOCOLS, Division, TestOptions
+from reid_models.protocols import PROTOCOLS, Division, TestOptions, refuse_seen_people
 from reid_models.ranking import Ranking
 from reid_models.saved_model import SavedModel
 from reid_models.scores import Scores

@@ -9,7 +9,7 @@ from data_prep.errors import InputError
 from data_prep.storage import local_path, written_whole
 from jobs.model_source import opened_model
 from jobs.workspace import storage_folder
-from reid_models.saved_model import CARD, CARD_PAGE, DESCRIPTION, WEIGHTS
+from reid_models.model_files import CARD, CARD_PAGE, DESCRIPTION, WEIGHTS
 
 
 @dataclass(frozen=True)

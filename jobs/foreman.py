@@ -109,7 +109,7 @@ class Foreman:
                 self._fail(_cause(error))
 
     def _run_workers(self, handle: Any) -> None:
-        from jobs.ray_train import run_on_workers  # the driver need not import Ray Train
+        from cluster.ray_train import run_on_workers  # the driver need not import Ray Train
 
         earlier, self.count = self.count or self.workers.count, count_that_fits(self.workers)
         if self.count != earlier:

@@ -37,4 +37,4 @@ def _load_pyfunc(folder: str) -> Endpoint:
             "This process has loaded a model of an older gaitfuse, whose code cannot run this one. "
             "Load the newest model first."
         )
-    return Endpoint(serving._load_pyfunc(folder))
+    return Endpoint(serving.ServedModel.load(folder))

@@ -10,7 +10,8 @@ from data_prep.dataset import Tracklets
 from jobs.console import note
 from jobs.markup import markdown, markdown_table
 from jobs.validation_set import NoValidationSet, validate, validation_set
-from reid_models.saved_model import CARD, CARD_PAGE, DataUse, SavedModel, weights_sha256
+from reid_models.model_files import CARD, CARD_PAGE
+from reid_models.saved_model import DataUse, SavedModel, weights_sha256
 from reid_models.thresholds import Threshold, thresholds
 
 FORMAT_VERSION = 1
@@ -116,8 +117,10 @@ def write_card(
             scores=scores.metrics(),
             thresholds=thresholds(labels, embeddings),
         )
+    if terms and not any(use.lacks_terms for use in description.uses()):
+        note("--terms has no effect, since `prepare` stated those of all the model's own data.")
     uses = [
-        use if use.terms or use.is_inherited else use.model_copy(update={"terms": terms})
+        use.model_copy(update={"terms": terms}) if terms and use.lacks_terms else use
         for use in description.uses()
     ]
     card = ModelCard(

@@ -1,23 +1,15 @@
-"""Finding the model that a MODEL argument names."""
+"""Loading the model that a MODEL argument names."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_prep.errors import InputError
-from data_prep.storage import S3, Location, local_copy, locate, text_of
-from jobs.workspace import RUN_ID_FILE, run_folder
-from reid_models.saved_model import (
-    CARD,
-    CARD_PAGE,
-    DESCRIPTION,
-    WEIGHTS,
-    SavedModel,
-    weights_sha256,
-)
+from data_prep.storage import Location, local_copy
+from jobs.workspace import find_model
+from reid_models.model_files import CARD, CARD_PAGE, DESCRIPTION, WEIGHTS
+from reid_models.saved_model import SavedModel, weights_sha256
 
 if TYPE_CHECKING:
     from jobs.tracking import Run
@@ -41,22 +33,10 @@ def load_model(name: str | Path, storage: Location) -> FoundModel:
 @contextmanager
 def opened_model(name: str | Path, storage: Location) -> Iterator[tuple[Path, FoundModel]]:
     """Also the model's folder, which may be a copy that ends with the block."""
-    address = str(name)
-    if not address.startswith(("models:/", "runs:/")):
-        place = locate(address) if address.startswith(S3) else Path(name).expanduser().resolve()
-        if (place / DESCRIPTION).is_file():
-            with local_copy(place, (DESCRIPTION, WEIGHTS, CARD, CARD_PAGE)) as folder:
-                yield folder, _read(folder, str(place), None)
-            return
-        if "/" not in address and (run_id := text_of(run_folder(storage, address) / RUN_ID_FILE)):
-            address = f"runs:/{run_id}/model"
-        elif re.fullmatch(r"[0-9a-f]{32}", address):
-            address = f"runs:/{address}/model"
-        else:
-            raise InputError(
-                f"'{name}' is no folder with a {DESCRIPTION}, and no run in {storage}. Name a "
-                "model as models:/NAME/VERSION, as models:/NAME@ALIAS, by its run or by its folder."
-            )
+    if not isinstance(address := find_model(name, storage), str):
+        with local_copy(address, (DESCRIPTION, WEIGHTS, CARD, CARD_PAGE)) as folder:
+            yield folder, _read(folder, str(address), None)
+        return
     from jobs.registry import Registry  # MLflow takes seconds to import
     from jobs.tracking import Tracker
 

@@ -16,11 +16,13 @@ from jobs.tracking import Run, metrics_at
 SENDING_EVERY_S = 5
 PATIENCE_S = 600  # at the end of a run
 STEPS_AT_ONCE = 50  # they fit one request, so that a step is logged whole or not at all
+LASTING = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 
 
 class Outbox:
     def __init__(self, run: Run) -> None:
         self.run, self.closing, self.deadline = run, Event(), 0.0
+        self.refusal = ""  # an answer that waiting will not change
         # With their timestamps, by which MLflow knows a metric that it is sent twice.
         self.waiting: deque[list[Metric]] = deque()
         self.sender = Thread(target=self._keep_sending, daemon=True)
@@ -32,6 +34,11 @@ class Outbox:
     def close(self) -> None:
         """Waits until MLflow has everything."""
         self.abandon(PATIENCE_S)
+        if self.waiting and self.refusal:
+            raise RunFailed(
+                f"MLflow refuses the run's metrics ({self.refusal}). If the run was deleted, bring "
+                f"it back: mlflow runs restore --run-id {self.run.id}"
+            )
         if self.waiting:
             raise RunFailed(
                 f"MLflow has not taken the metrics for {PATIENCE_S // 60} minutes. They are kept "
@@ -53,8 +60,11 @@ class Outbox:
                     self.run.client.log_batch(self.run.id, [m for step in batch for m in step])
                     for _ in batch:
                         self.waiting.popleft()
-                is_away = False
+                is_away, self.refusal = False, ""
             except MlflowException as error:
+                self.refusal = error.error_code if error.error_code in LASTING else ""
+                if self.refusal and self.closing.is_set():
+                    return
                 if not is_away:
                     note(f"MLflow did not take the metrics ({error.error_code}). Trying on.")
                 is_away = True

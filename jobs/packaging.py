@@ -14,6 +14,7 @@ WEIGHTS_FOLDER = "data/model"
 LOADER = Path(__file__).with_name("gaitfuse_pyfunc.py")
 SERVING_PACKAGES = ("data_prep", "reid_models")
 SERVING_NEEDS = (
+    "kornia-rs",
     "mlflow",
     "numpy",
     "opencv-python-headless",
@@ -21,6 +22,7 @@ SERVING_NEEDS = (
     "pyarrow",
     "pydantic",
     "safetensors",
+    "simplejpeg",
     "timm",
     "torch",
     "torchvision",

@@ -5,7 +5,7 @@ import platform
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
@@ -79,11 +79,18 @@ def sharing_checks(needs: Needs) -> list[Check]:
 def node_checks(needs: Needs) -> list[Check]:
     name, tracker = f".check-{secrets.token_hex(4)}", tracking_uri() if needs.tracker else None
     with ExitStack() as stack:
-        for place in needs.writes:
+
+        def mark(place: Location) -> None:
             write_whole(place / name, name)
             stack.callback((place / name).unlink)
+
+        marked = {
+            each: Check.of(f"{each} is writable", partial(mark, each)) for each in needs.writes
+        }
+        needs = replace(needs, writes=[each for each in marked if not marked[each].problem])
         ask = partial(_on_this_node, needs, name, tracker and public(tracker), _versions())
-        return [check for pair in on_every_node(ask).items() for check in _named(*pair)]
+        answers = [check for pair in on_every_node(ask).items() for check in _named(*pair)]
+        return [check for check in marked.values() if check.problem] + answers
 
 
 def refuse_local_disk(place: Location) -> None:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from data_prep.errors import InputError
 from jobs.divisions import Data
+from jobs.embedding import pool_if_submitted
 from jobs.model_source import FoundModel, load_model
 from jobs.registry import Registry
 from jobs.tracking import Tracker
 from jobs.validation_set import data_for, validate, validation_set
 from jobs.workspace import check_name, storage_folder
-from reid_models.scores import Lead, lead
+from reid_models.intervals import Lead, lead
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _compared(
 ) -> PromoteResult:
     dataset, both = data_for(candidate, data), (candidate, holder)
     tracklets = validation_set(dataset, {each.address: each.model.description for each in both})
-    new, old = (validate(each.model, dataset, tracklets)[0] for each in both)
+    new, old = (validate(each.model, dataset, tracklets, pool_if_submitted())[0] for each in both)
     ahead = lead(new.mAP_by_person, old.mAP_by_person)
     return replace(
         result,

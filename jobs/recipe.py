@@ -17,7 +17,8 @@ from pydantic import (
 )
 
 from data_prep.errors import InputError, suggest
-from jobs.settings_files import parse_yaml, read_settings
+from data_prep.storage import Location
+from jobs.settings_files import BUILT_IN, parse_yaml, read_settings
 from reid_models.augment import AugmentConfig
 from reid_models.batch import DataConfig
 from reid_models.config import Config
@@ -28,8 +29,6 @@ from reid_models.precision import Precision
 from reid_models.protocols import TestOptions
 from reid_models.sampling import BatchShape
 from reid_models.saved_model import Description
-
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 
 Settings = dict[str, Any]
 Several = Annotated[int, Field(ge=2, le=1024)]
@@ -109,21 +108,25 @@ def _validated(settings: Settings) -> Recipe:
         raise InputError("\n".join(map(_explain, error.errors()))) from error
 
 
-def _read(name: str, folder: Path, extended_by: tuple[Path, ...], inherited: Settings) -> Settings:
-    path, settings = read_settings("recipe", name, folder, BUILT_IN)
+def _read(
+    name: str, folder: Location, extended_by: tuple[Location, ...], inherited: Settings
+) -> Settings:
+    path, settings = read_settings("recipe", name, folder)
     if path in extended_by:
         raise InputError(f"{path} extends itself. Remove one 'extends'.")
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a recipe. Begin one with a line such as 'extends: mie'.")
     parent = settings.pop("extends", None)
     base = _read(str(parent), path.parent, (*extended_by, path), inherited) if parent else inherited
-    settings = _merged(base, _nested(settings))
+    # A section whose keys are all commented out reads as null.
+    own = {k: v for k, v in settings.items() if v is not None or k not in Recipe.model_fields}
+    settings = _merged(base, _nested(own))
     if inherited and (kind := dotted(settings)["model.name"]) != inherited["model"]["name"]:
         raise InputError(
             f"The recipe {name} is for {kind}, and --init names a {inherited['model']['name']} "
             "model. Use a recipe for that."
         )
-    return settings | inherited if name in BUILT_IN else settings
+    return settings | inherited if name in BUILT_IN["recipe"] else settings
 
 
 def dotted(settings: Settings) -> Settings:
@@ -157,9 +160,11 @@ def _overlaid(base: Any, change: Any) -> Any:
 def _merged(base: Settings, change: Settings) -> Settings:
     """Also drops what the change makes meaningless: another model's keys, the other length."""
     old, new = dotted(base), dotted(change)
+    if "model" in new:
+        raise InputError(f"'model' is a section of the recipe. Write model.name={new['model']}.")
     if new.get("model.name", old.get("model.name")) != old.get("model.name"):
         old = {key: value for key, value in old.items() if not key.startswith("model.")}
-    if new.keys() & {"train.steps", "train.epochs"}:
+    if new.get("train.steps") is not None or new.get("train.epochs") is not None:
         old = {
             key: value for key, value in old.items() if key not in ("train.steps", "train.epochs")
         }
@@ -195,5 +200,7 @@ def _explain(error: Any) -> str:
         del path[1:2]  # pydantic inserts the model's name
     key = ".".join(part for part in path if isinstance(part, str))
     problem = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "tuple_type" or (error["type"] == "missing" and isinstance(path[-1], int)):
+        problem += f". Write all its values in brackets, as '{key}=[A,B]'"
     value = "" if isinstance(error["input"], dict) else f" = {error['input']!r}"
     return f"The recipe's {key}{value} is not valid: {problem[0].lower()}{problem[1:]}."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from data_prep.errors import InputError
 from jobs.divisions import Data
+from jobs.embedding import pool_if_submitted
 from jobs.model_card import write_card
 from jobs.model_source import opened_model
 from jobs.registry import Registry
@@ -35,6 +36,7 @@ def register(
     with opened_model(run, root) as (folder, found):
         if not found.run:
             raise InputError(f"{run} is a folder. Name the run that trained it, or its id.")
-        card = write_card(folder, data_for(found, data), found.run.metrics(), terms)
+        dataset, metrics = data_for(found, data), found.run.metrics()
+        card = write_card(folder, dataset, metrics, terms, pool_if_submitted())
         model = Registry(Tracker(root)).log(found.run, folder, name)
     return RegisterResult(model, found.run.id, card.model_dump(mode="json"), card.as_markdown())

@@ -13,7 +13,8 @@ from mlflow.exceptions import MlflowException
 from data_prep.errors import InputError, suggest
 from jobs.packaging import WEIGHTS_FOLDER, package_model
 from jobs.tracking import Run, Tracker, unless_taken
-from reid_models.saved_model import CARD_PAGE, Description, weights_sha256
+from reid_models.model_files import CARD_PAGE
+from reid_models.saved_model import Description, weights_sha256
 
 MISSING = "RESOURCE_DOES_NOT_EXIST"
 LONGEST_DESCRIPTION = 5_000  # MLflow's column

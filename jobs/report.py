@@ -15,6 +15,7 @@ from data_prep.dataset import Dataset
 from data_prep.footage import spread
 from data_prep.labels import Labels
 from jobs.markup import page
+from reid_models.intervals import interval
 from reid_models.metrics import per_query
 from reid_models.ranking import Outcome, Trial, place_of
 from reid_models.scores import (
@@ -24,7 +25,6 @@ from reid_models.scores import (
     by_difference,
     grouped,
     headline,
-    interval,
     scores_of,
 )
 

@@ -15,7 +15,8 @@ from jobs.checkpoint_store import CheckpointStore
 from jobs.recipe import dotted
 from jobs.train_plan import TrainingPlan
 from jobs.workspace import RUN_ID_FILE
-from reid_models.saved_model import DESCRIPTION, WEIGHTS, Description
+from reid_models.model_files import DESCRIPTION, WEIGHTS
+from reid_models.saved_model import Description
 
 RECIPE, PLAN, RESULT = "recipe.yaml", "plan.json", "result.json"
 # They fit a run to its hardware, and may change when it resumes.

@@ -6,7 +6,7 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.storage import Location, locate
 from jobs.embedding_table import read_provenance, read_test_rows
-from reid_models.protocols import PROTOCOLS, Division, Protocol, protocol_named
+from reid_models.protocols import PROTOCOLS, Protocol, protocol_named, refuse_seen_people
 from reid_models.ranking import Ranking
 from reid_models.scores import Scores, scores_of
 
@@ -32,16 +32,6 @@ def score(
     outcome = Ranking(labels, rules).outcome(embeddings, options)
     scores = scores_of([outcome], [] if split is None else [split])
     return replace(scores, left_out=provenance.left_out)
-
-
-def refuse_seen_people(seen: list[str], trained: Division | None = None) -> None:
-    if seen:
-        how = f" It was trained under {trained}." if trained else ""
-        raise InputError(
-            f"The model was trained or validated on {len(seen)} of the test people, such as "
-            f"'{seen[0]}', so its score would mean nothing.{how} Test on other people, or train "
-            "with this protocol and split."
-        )
 
 
 def _check_same_people(path: Location, made_for: Protocol, asked: Protocol) -> None:

@@ -113,7 +113,7 @@ def _query(folder: Path, masks: str | Path | None) -> FolderTracklet:
 def _rates(found: FoundModel, provenance: Provenance) -> list[tuple[float, float]]:
     """The card's thresholds, if they were measured with the gallery's test-time options."""
     measured = ModelCard.model_validate_json(found.card).validation if found.card else None
-    applied = provenance.options.changed(rerank=False, remove_camera_mean=False).names()
+    applied = provenance.options.for_embedding().names()
     if not measured or measured.options != applied:
         return []
     return [(each.similarity, each.false_accept_rate) for each in measured.thresholds]

@@ -1,17 +1,25 @@
-"""Finding and reading the YAML of recipes and studies, here or as `submit` shipped it."""
+"""Finding and reading the YAML of recipes and studies, here, on S3, or as `submit` shipped it."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
 from data_prep.errors import InputError, suggest
+from data_prep.storage import S3, Location, explaining_s3, locate
 from jobs.shipment import shipment
 
+Kind = Literal["recipe", "study"]
+
+FOLDERS: dict[Kind, str] = {"recipe": "recipes", "study": "studies"}
+BUILT_IN = {
+    kind: {path.stem: path for path in sorted(Path(__file__).with_name(folder).glob("*.yaml"))}
+    for kind, folder in FOLDERS.items()
+}
 MAX_BYTES = 100_000
 
 Files = dict[str, tuple[str, str]]
@@ -19,19 +27,23 @@ Files = dict[str, tuple[str, str]]
 _recorded: ContextVar[Files] = ContextVar("recorded")
 
 
-def read_settings(
-    kind: str, name: str, folder: Path, built_in: Mapping[str, Path]
-) -> tuple[Path, Any]:
+def read_settings(kind: Kind, name: str, folder: Location) -> tuple[Location, Any]:
     """The path and contents of a built-in `name`, or of the file of that name in `folder`."""
-    key = json.dumps([str(folder), name])
+    key, built_in = json.dumps([str(folder), name]), BUILT_IN[kind]
     if key in shipment().files:
         place, text = shipment().files[key]
         return Path(place), parse_yaml(text, place)
-    path = built_in.get(name) or (folder / Path(name).expanduser()).resolve()
-    if not path.is_file():
-        raise InputError(f"'{name}' is no built-in {kind} and no file. {suggest(name, built_in)}")
-    settings = parse_yaml(path.read_bytes(), path) if path.stat().st_size <= MAX_BYTES else None
-    if name not in built_in and (recorded := _recorded.get(None)) is not None:
+    path = built_in.get(name) or (
+        locate(name) if name.startswith(S3) else (folder / str(Path(name).expanduser())).resolve()
+    )
+    with explaining_s3(path):
+        if not path.is_file():
+            raise InputError(
+                f"'{name}' is no built-in {kind} and no file. {suggest(name, built_in)}"
+            )
+        settings = parse_yaml(path.read_bytes(), path) if path.stat().st_size <= MAX_BYTES else None
+    is_only_here = name not in built_in and isinstance(path, Path)
+    if is_only_here and (recorded := _recorded.get(None)) is not None:
         recorded[key] = str(path), yaml.safe_dump(settings, sort_keys=False)
     return path, settings
 
@@ -50,5 +62,5 @@ def recording() -> Iterator[Files]:
 def parse_yaml(text: str | bytes, source: object) -> Any:
     try:
         return yaml.safe_load(text)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:  # the latter for a date such as 2024-13-45
         raise InputError(f"{source} is not valid YAML: {error}") from error

@@ -14,12 +14,13 @@ def tracking_uri() -> str | None:
     uri = _submitted_or(os.environ.get("MLFLOW_TRACKING_URI"))
     if not uri or not is_server(uri):
         return uri or None
-    parts = urlsplit(uri)
-    if parts.username and not parts.password:
+    # Not `urlsplit`, whose error for an odd password quotes it.
+    user, _, password = uri.partition("://")[2].rpartition("@")[0].partition(":")
+    if user and not password:
         return uri  # MLflow's variables need both
-    if parts.username and parts.password:
-        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
-        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password)
+    if user:
+        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(user)
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(password)
     return public(uri)
 
 
@@ -31,7 +32,7 @@ def is_local(uri: str | None) -> bool:
     """Whether the tracker is a file, which is another one on each node."""
     if not uri or uri.startswith("databricks"):
         return not uri
-    return urlsplit(uri).scheme.partition("+")[0] in ("", "file", "sqlite")
+    return urlsplit(public(uri)).scheme.partition("+")[0] in ("", "file", "sqlite")
 
 
 def public(uri: str) -> str:
@@ -48,7 +49,8 @@ def without_secrets(text: str, uri: str) -> str:
 
 
 def _submitted_or(own: str | None) -> str | None:
-    """The submitter's, unless it is only their end of a tunnel, or ours without the credentials."""
+    """The submitter's tracker comes first. The node's own is kept if it is the same one, since it
+    has the credentials, or if the submitter's is only their end of a tunnel."""
     theirs = shipment().tracker
     if own and theirs and (public(own) == theirs or urlsplit(theirs).hostname in LOOPBACK):
         return own

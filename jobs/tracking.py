@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 import mlflow
 from boto3.exceptions import Boto3Error
@@ -20,12 +20,16 @@ from filelock import FileLock
 from mlflow.entities import Experiment, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from requests import RequestException
+from sqlalchemy.exc import SQLAlchemyError
 
+from cluster.errors import ClusterError
 from cluster.session import environment
 from data_prep.errors import InputError
 from data_prep.storage import Location
 from jobs.code_version import code_version
 from jobs.console import note
+from jobs.preflight import has_several_nodes, refuse_local_disk
+from jobs.shipment import shipment
 from jobs.tracker_address import is_local, is_server, public, tracking_uri, without_secrets
 
 if TYPE_CHECKING:
@@ -34,7 +38,14 @@ if TYPE_CHECKING:
 
 FEW_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}  # by default a wrong address takes minutes
 # MLflow lets the errors of its artifact stores through.
-REFUSALS = (MlflowException, Boto3Error, BotoCoreError, ClientError, RequestException)
+REFUSALS = (
+    MlflowException,
+    Boto3Error,
+    BotoCoreError,
+    ClientError,
+    RequestException,
+    SQLAlchemyError,
+)
 
 
 class Tracker:
@@ -104,7 +115,10 @@ class Tracker:
         if not self.client.get_experiment_by_name(name):
             with self.lock, unless_taken():
                 self.client.create_experiment(name, self.artifacts)
-        return cast(Experiment, self.client.get_experiment_by_name(name)).experiment_id
+        experiment = cast(Experiment, self.client.get_experiment_by_name(name))
+        if shipment().is_submitted and has_several_nodes():
+            _refuse_local_artifacts(experiment)
+        return experiment.experiment_id
 
     def explaining(self, what: str = "Cannot use the tracker") -> AbstractContextManager[None]:
         return _explaining(what, self.uri)
@@ -114,11 +128,27 @@ class Tracker:
 def _explaining(what: str, uri: str) -> Iterator[None]:
     try:
         yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"{what} at {public(uri)} without {error.name}. Install it.") from None
     except REFUSALS as error:
         raise InputError(
             f"{what} at {public(uri)}: {without_secrets(str(error), uri)}\nCheck the name, "
             "--storage, and MLFLOW_TRACKING_URI with its credentials."
         ) from None
+
+
+def _refuse_local_artifacts(experiment: Experiment) -> None:
+    """An experiment keeps the place that it was made with, whoever serves its database later."""
+    place = urlsplit(experiment.artifact_location)
+    try:
+        if place.scheme in ("", "file"):
+            refuse_local_disk(Path("/", unquote(place.path)))
+    except ClusterError as error:
+        raise ClusterError(
+            f"The MLflow experiment '{experiment.name}' keeps its models in {place.path}, where "
+            "only the head node would have them. Start `mlflow server` with "
+            "--artifacts-destination, and set MLFLOW_EXPERIMENT_NAME to a new name."
+        ) from error
 
 
 def _own_database(storage: Location, create: bool) -> str:

@@ -15,7 +15,6 @@ from jobs.errors import Diverged
 from jobs.events import Report, Saved
 from jobs.selection import as_test
 from jobs.train_plan import TrainingPlan
-from reid_models.calibration import fit_whitenings
 from reid_models.distributed import gather, total, worker_count, worker_rank
 from reid_models.embedder import Embedder
 from reid_models.prefetch import Batches, prefetch
@@ -24,6 +23,7 @@ from reid_models.ranking import Ranking
 from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import SavedModel
 from reid_models.scores import Scores, scores_of
+from reid_models.whitening_fit import fit_whitenings
 
 # Reading a loss waits for the GPU, so it is done only now and then.
 STEPS_PER_REPORT = {"cpu": 1, "cuda": 10}
@@ -89,7 +89,9 @@ def training_events(
 
 
 def _training_batches(plan: TrainingPlan, done: int, device: torch.device) -> Batches:
-    with closing(_own_slices(plan.batches(), range(done, plan.steps), device)) as stream:
+    with closing(
+        _own_slices(plan.batches(), range(done, plan.steps), device, may_fork=True)
+    ) as stream:
         # The first batch forks any loaders, which would inherit the locks of a starting thread.
         first = list(islice(stream, 1))
         with plan.dataset.caching([*plan.training, *plan.validation]):
@@ -97,9 +99,11 @@ def _training_batches(plan: TrainingPlan, done: int, device: torch.device) -> Ba
             yield from stream
 
 
-def _own_slices(batches: TrainingBatches, steps: range, device: torch.device) -> Batches:
+def _own_slices(
+    batches: TrainingBatches, steps: range, device: torch.device, may_fork: bool = False
+) -> Batches:
     read = partial(batches.read, rank=worker_rank(), workers=worker_count())
-    return prefetch(read, steps, device)
+    return prefetch(read, steps, device, may_fork)
 
 
 def _for_any_worker(is_true: bool, device: torch.device) -> bool:
@@ -136,7 +140,12 @@ def _validate(plan: TrainingPlan, network: nn.Module, device: torch.device) -> S
     """Each worker embeds a share, and all score the whole. One clip a tracklet keeps it quick."""
     dataset, options, workers = plan.dataset, TestOptions(), worker_count()
     embedder = Embedder(
-        network, plan.description.reader, options, device, plan.recipe.train.precision
+        network,
+        plan.description.reader,
+        options,
+        device,
+        plan.recipe.train.precision,
+        may_fork=False,
     )
     # Equal shares, filled up with repeats that are cut off again.
     each = math.ceil(len(plan.validation) / workers)

@@ -11,21 +11,20 @@ from torch import nn
 
 from data_prep.clips import Inputs
 from data_prep.dataset import Tracklets
-from data_prep.errors import InputError
 from data_prep.segmentation import DEFAULT_SEGMENTER
 from jobs.console import note
 from jobs.model_source import FoundModel
 from jobs.recipe import Recipe
 from jobs.selection import people_shown_in, signatures_by_person, training_and_validation
+from jobs.view_lending import settle_views
 from reid_models.batch import ClipReader
 from reid_models.fine_tuning import freeze, inherit
+from reid_models.models.base import ModelConfig
 from reid_models.models.fusion import FusionConfig
-from reid_models.models.mie import MieConfig
 from reid_models.protocols import Division
 from reid_models.sampling import TrainingBatches
 from reid_models.saved_model import DataUse, Description, SavedModel
 from reid_models.training import Trainer
-from reid_models.views import distinct_angles
 
 CHECKPOINTS = 10  # in a run, unless the recipe says how often
 
@@ -114,18 +113,9 @@ def plan_training(
     training, validation = training_and_validation(dataset, reader, recipe.train)
     if not any(dataset.has(i, "silhouettes") for i in training):
         recipe = _without_gait(recipe)
-    elif parent and recipe.flattened().get("model.gait_weight") == 0:
+    elif parent and _ignores_gait(recipe.model) and _ignores_gait(parent.model.description.model):
         note("The parent gives gait no weight. To use these masks, set model.gait_weight=0.7.")
-    angles: tuple[float, ...] = ()
-    if recipe.model.learns_views:
-        angles = distinct_angles(dataset.labels[i] for i in training)
-    if parent:
-        recipe, angles = _with_parents_estimator(recipe, angles, parent)
-    elif lender:
-        _check_lender(recipe, lender.description)
-        angles = lender.description.angles
-    elif recipe.model.learns_views and not angles:
-        note("The dataset has no views to tell apart, so the gait weight is 1 throughout.")
+    recipe, angles = settle_views(recipe, [dataset.labels[i] for i in training], lender, parent)
 
     description = Description(
         model=recipe.model,
@@ -181,25 +171,8 @@ def _segmenter(recipe: Recipe, dataset: Tracklets, training: list[int]) -> str |
     return max(makers, key=makers.__getitem__, default=DEFAULT_SEGMENTER)
 
 
-def _with_parents_estimator(
-    recipe: Recipe, angles: tuple[float, ...], parent: FoundModel
-) -> tuple[Recipe, tuple[float, ...]]:
-    """It learns on if the new data has views, and is otherwise kept as it is."""
-    theirs = parent.model.description.angles
-    if not (isinstance(recipe.model, MieConfig) and recipe.model.view_estimator and theirs):
-        return recipe, ()
-    if angles:
-        return recipe, angles
-    return recipe.changed({"model.view_estimator.source": parent.address}), theirs
-
-
-def view_lender(recipe: Recipe) -> str | None:
-    model = recipe.model
-    return (
-        model.view_estimator.source
-        if isinstance(model, MieConfig) and model.view_estimator
-        else None
-    )
+def _ignores_gait(model: ModelConfig) -> bool:
+    return isinstance(model, FusionConfig) and not model.gait_weight
 
 
 def _without_gait(recipe: Recipe) -> Recipe:
@@ -212,17 +185,3 @@ def _without_gait(recipe: Recipe) -> Recipe:
         note("Its backbone is frozen, so one step is enough: only the whitening is fitted.")
         changes["train"] = recipe.train.model_copy(update={"steps": 1, "epochs": None})
     return recipe.model_copy(update=changes)
-
-
-def _check_lender(recipe: Recipe, lender: Description) -> None:
-    theirs = lender.model.view_estimator if isinstance(lender.model, MieConfig) else None
-    if not theirs or not lender.angles:
-        raise InputError(
-            f"{view_lender(recipe)} has no view estimator. Set model.view_estimator.source to an "
-            "MIE model that was trained on a dataset with views."
-        )
-    if recipe.flattened()["model.view_estimator.backbone"] != theirs.backbone:
-        raise InputError(
-            f"The view estimator of {view_lender(recipe)} has another backbone. "
-            f"Set model.view_estimator.backbone={theirs.backbone}."
-        )

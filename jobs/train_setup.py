@@ -17,10 +17,11 @@ from jobs.model_source import FoundModel, load_model
 from jobs.preflight import Needs
 from jobs.recipe import Recipe, load_recipe
 from jobs.tracker_address import tracking_uri
-from jobs.train_plan import TrainingPlan, plan_training, view_lender
+from jobs.train_plan import TrainingPlan, plan_training
+from jobs.view_lending import view_lender
 from jobs.workspace import check_name, storage_folder
 from reid_models.models.backbone import RANDOM
-from reid_models.saved_model import DataUse
+from reid_models.saved_model import MAKERS_TERMS, DataUse
 
 if TYPE_CHECKING:
     from jobs.tracking import Tracker
@@ -79,8 +80,8 @@ class Setup:
         elif self.workers is not None:
             shape.check_workers(self.workers)
         tracklets, divisions = training_data(self.datasets, self.protocol, split)
-        source = None if self.parent else view_lender(recipe)
-        lender = load_model(source, self.storage).model if source else None
+        source = view_lender(recipe)
+        lender = load_model(source, self.storage).model if source and not self.parent else None
         uses = [*map(_use, self.datasets)]
         return plan_training(recipe, tracklets, lender, divisions, self.parent, uses)
 
@@ -103,5 +104,5 @@ def checked(plan: TrainingPlan) -> TrainingPlan:
 def _use(dataset: Dataset) -> DataUse:
     terms, layout = " ".join(dataset.manifest.terms), dataset.manifest.layout
     if not terms and layout in BENCHMARKS:
-        terms = f"Those of the makers of {layout}. Read them before any use beyond research."
+        terms = f"{MAKERS_TERMS} {layout}. Read them before any use beyond research."
     return DataUse(name=dataset.path.name, fingerprint=dataset.fingerprint, terms=terms or None)

@@ -7,16 +7,16 @@ from pathlib import Path
 from cluster.workers import Device, WorkerCount
 from jobs.console import note, without_repeats
 from jobs.divisions import Data, choose_divisions, divided
-from jobs.embed import pool_if_submitted
+from jobs.embedding import pool_if_submitted
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
 from jobs.preflight import checked_session
 from jobs.run_folder import RunFolder
-from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people
 from jobs.train import TrainResult, run_training, tracked_run
 from jobs.train_setup import Setup, checked
 from jobs.workspace import run_folder, run_name
+from reid_models.protocols import refuse_seen_people
 from reid_models.scores import Scores
 
 

@@ -18,7 +18,7 @@ from jobs.errors import Diverged
 from jobs.events import Ended, Event, Notice, Report
 from jobs.train_loop import training_events
 from reid_models.distributed import total, worker_rank
-from reid_models.saved_model import DESCRIPTION, WEIGHTS
+from reid_models.model_files import DESCRIPTION, WEIGHTS
 
 
 def work(foreman: Any) -> None:
@@ -31,8 +31,12 @@ def work(foreman: Any) -> None:
         for task in tasks:
             if not _Attempt(ray.get(task), foreman, get_device()).run():
                 return
-            gc.collect()
-            torch.cuda.empty_cache()
+            _free_memory()
+
+
+def _free_memory() -> None:
+    gc.collect()  # a trainer refers to itself
+    torch.cuda.empty_cache()
 
 
 class _Attempt:
@@ -40,11 +44,13 @@ class _Attempt:
         self.task, self.foreman, self.device = task, foreman, device
         self.store, self.is_first = CheckpointStore(task.checkpoints), worker_rank() == 0
         self.should_leave = False
+        self.finished: Progress | None = None  # once it has trained to the end
 
     def run(self) -> bool:
         """Whether the task has ended. If not, other workers are to go on with it."""
         try:
-            ended = self._train()
+            if (ended := self._train()) and self.finished:
+                ended = self._tested(self.finished)
         except Diverged as error:  # all workers find that out together
             ended = Ended(error)
         except torch.OutOfMemoryError as error:
@@ -78,7 +84,8 @@ class _Attempt:
                     return Ended()
                 if self._agreed(self.should_leave) and progress.latest.step < plan.steps:
                     return None
-        return self._tested(progress)
+        self.finished = progress
+        return Ended()
 
     def _restart(self) -> Restart | None:
         """The first worker reads it and passes it on, so that storage serves it once."""
@@ -104,10 +111,11 @@ class _Attempt:
             verdict = ray.get(self.foreman.verdict.remote(progress.latest.step))
         return self._agreed(bool(verdict))
 
-    def _tested(self, progress: Progress | None) -> Ended:
-        if not (self.is_first and self.task.test and progress and progress.best):
+    def _tested(self, progress: Progress) -> Ended:
+        if not (self.is_first and self.task.test and progress.best):
             return Ended()
         self.store.wait()
+        _free_memory()
         with local_copy(self.store.place(progress.best.step), (WEIGHTS, DESCRIPTION)) as model:
             return Ended(test=self.task.test(model))
 

@@ -9,13 +9,13 @@ from cluster.workers import Workers
 from data_prep.dataset import Tracklets, combine
 from data_prep.errors import InputError
 from data_prep.labels import shuffled
+from jobs.console import note
 from jobs.divisions import Data, choose_divisions, divided, division_key, open_datasets
-from jobs.embed import embedded_blocks
+from jobs.embedding import embedded_blocks
 from jobs.model_source import FoundModel
 from jobs.recipe import TrainConfig
 from jobs.selection import as_test, held_out_people, people_shown_in
 from reid_models.postprocessing import Vectors
-from reid_models.protocols import TestOptions
 from reid_models.ranking import Ranking
 from reid_models.saved_model import Description, SavedModel
 from reid_models.scores import Scores, scores_of
@@ -46,7 +46,10 @@ def data_for(found: FoundModel, data: Data) -> Tracklets:
 
 
 def validation_set(dataset: Tracklets, models: dict[str, Description]) -> list[int]:
-    """The `val` split, or the training people whom the first model held out, or a run would."""
+    """The `val` split, or the training people whom the first model held out, or a run would.
+
+    Those whom any of the models was trained on are left out.
+    """
     tracklets = dataset.in_splits("val")
     if not tracklets:
         training, first = dataset.in_splits("train"), next(iter(models.values()))
@@ -56,10 +59,14 @@ def validation_set(dataset: Tracklets, models: dict[str, Description]) -> list[i
         tracklets = [i for i in training if dataset.labels[i].person in people]
     for name, model in models.items():
         if known := people_shown_in(dataset, tracklets, model.training_footage()):
-            raise NoValidationSet(
-                f"{name} was trained on {len(known)} of the validation people, such as "
-                f"'{known[0]}'. Name a dataset whose 'val' people it has not seen, with --data."
-            )
+            seen = f"{name} was trained on {len(known)} of the validation people"
+            tracklets = [i for i in tracklets if dataset.labels[i].person not in known]
+            if len({dataset.labels[i].person for i in tracklets}) < 2:
+                raise NoValidationSet(
+                    f"{seen}, such as '{known[0]}'. Name a dataset whose 'val' people it has not "
+                    "seen, with --data."
+                )
+            note(f"{seen}, who are left out.")
     # Not screened by quality, which would give each model a set of its own.
     needed = {
         column for model in models.values() for column in model.reader.inputs.required_columns
@@ -82,8 +89,7 @@ def validate(
     model: SavedModel, dataset: Tracklets, tracklets: Sequence[int], workers: Workers | None = None
 ) -> tuple[Scores, Vectors]:
     """Embeds as the served model does, in this process or in Ray's `workers`."""
-    test = model.description.test
-    options = TestOptions(all_clips=test.all_clips, flip=test.flip)
+    options = model.description.test.for_embedding()
     blocks = embedded_blocks(model, dataset, tracklets, options, "auto", workers)
     embeddings = np.concatenate([embeddings for _, embeddings in blocks])
     return scores_of(

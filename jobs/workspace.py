@@ -7,18 +7,40 @@ import time
 from pathlib import Path
 
 from data_prep.errors import InputError
-from data_prep.storage import Location, locate
+from data_prep.storage import S3, Location, locate, text_of
+from reid_models.model_files import DESCRIPTION
 
 DEFAULT = "gaitfuse-runs"
 RUN_ID_FILE = "mlflow-run-id"
 
 
 def storage_folder(storage: "str | Location | None") -> Location:
-    return locate(storage or os.environ.get("GAITFUSE_STORAGE") or DEFAULT)
+    return locate(storage_name(storage))
+
+
+def storage_name(storage: "str | Location | None") -> str:
+    return str(storage or os.environ.get("GAITFUSE_STORAGE") or DEFAULT)
 
 
 def run_folder(storage: Location, name: str) -> Location:
     return storage / "runs" / name
+
+
+def find_model(name: str | Path, storage: Location) -> "str | Location":
+    """A model's folder, or as text its address in MLflow."""
+    if (address := str(name)).startswith(("models:/", "runs:/")):
+        return address
+    place = locate(address) if address.startswith(S3) else Path(name).expanduser().resolve()
+    if (place / DESCRIPTION).is_file():
+        return place
+    if "/" not in address and (run_id := text_of(run_folder(storage, address) / RUN_ID_FILE)):
+        return f"runs:/{run_id}/model"
+    if re.fullmatch(r"[0-9a-f]{32}", address):
+        return f"runs:/{address}/model"
+    raise InputError(
+        f"'{name}' is no folder with a {DESCRIPTION}, and no run in {storage}. Name a model as "
+        "models:/NAME/VERSION, as models:/NAME@ALIAS, by its run or by its folder."
+    )
 
 
 def stamp() -> str:

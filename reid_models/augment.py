@@ -35,8 +35,7 @@ def augment(batch: Batch, config: AugmentConfig) -> Batch:
         name: _crop(clips, shifts, mirrored)
         if config.crop and name in ("frames", "masks")
         else torch.where(_per_clip(mirrored, clips), clips.flip(-1), clips)
-        for name, clips in batch.tensors().items()
-        if clips.ndim >= 4
+        for name, clips in batch.images().items()
     }
     batch = replace(batch, **images)
     frames, masks = batch.frames, batch.masks

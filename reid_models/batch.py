@@ -46,6 +46,9 @@ class Batch:
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    def images(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.tensors().items() if tensor.ndim >= 4}
+
     def pin_memory(self) -> "Batch":
         return Batch(**{name: tensor.pin_memory() for name, tensor in self.tensors().items()})
 

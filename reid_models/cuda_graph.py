@@ -43,6 +43,8 @@ class GraphedStep:
                 self.graph, stream=self.stream, capture_error_mode="thread_local"
             ):
                 self.output = self.step(self.input)
+        except torch.OutOfMemoryError:
+            raise  # its remedy is another
         except RuntimeError as error:
             raise InputError(
                 f"The training step cannot be recorded as a CUDA graph "

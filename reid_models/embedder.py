@@ -32,7 +32,9 @@ class Embedder:
         options: TestOptions,
         device: torch.device,
         precision: Precision,
+        may_fork: bool = True,
     ) -> None:
+        self.may_fork = may_fork
         self.network, self.reader, self.options, self.device = network, reader, options, device
         self.autocast = place(network, device, precision)
         if device.type == "cpu":
@@ -56,7 +58,7 @@ class Embedder:
         sums = torch.zeros(len(tracklets), 0)
         was_training = self.network.training
         self.network.eval()
-        with closing(prefetch(read, tasks, self.device)) as batches:
+        with closing(prefetch(read, tasks, self.device, self.may_fork)) as batches:
             for task, batch in zip(tasks, batches, strict=True):
                 embeddings = self._embed(batch).cpu()
                 if not sums.numel():
@@ -76,8 +78,8 @@ def embed_views(network: nn.Module, batch: Batch, flip: bool) -> torch.Tensor:
     """Each clip's unit-length embedding, plus its mirror image's if `flip`."""
     views = [batch.as_floats()]
     if flip:
-        images = {name: each for name, each in views[0].tensors().items() if each.ndim >= 4}
-        views.append(replace(views[0], **{name: each.flip(-1) for name, each in images.items()}))
+        mirrored = {name: each.flip(-1) for name, each in views[0].images().items()}
+        views.append(replace(views[0], **mirrored))
     return F.normalize(torch.stack([network(view).embedding for view in views]).float(), dim=2).sum(
         dim=0
     )

@@ -11,7 +11,6 @@ from reid_models.models.whitening import Whitening
 
 def inherit(network: nn.Module, parent: Mapping[str, Tensor], same_views: bool) -> None:
     """Loads every weight but the classifiers, whose classes were the parent's people or views."""
-
     state = network.state_dict()
 
     def is_kept(name: str) -> bool:
@@ -21,6 +20,8 @@ def inherit(network: nn.Module, parent: Mapping[str, Tensor], same_views: bool) 
                 for n in state
                 if n.startswith("whitenings.") and n in parent
             )
+        if name.startswith("neck.") and name not in parent:  # a frozen backbone had no use for one
+            return False
         return "classifier" not in name or (same_views and name.startswith("view_estimator."))
 
     own = {name: value for name, value in state.items() if is_kept(name)}
@@ -46,6 +47,11 @@ def freeze(network: nn.Module, patterns: Sequence[str]) -> None:
             if getattr(inner, "track_running_stats", False):
                 inner.register_forward_pre_hook(_use_stored_statistics)
             elif isinstance(inner, Whitening):
+                if len(inner.damping) and not inner.centre.any():
+                    raise InputError(
+                        "train.freeze names a whitening that was never fitted. It takes a parent "
+                        "with the same model.whitening_rank."
+                    )
                 inner.is_frozen = True
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise InputError("train.freeze leaves nothing to train. Name fewer layers.")

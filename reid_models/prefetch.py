@@ -22,13 +22,16 @@ MOST_PROCESSES = 8
 WORTH_PROCESSES = 64  # batches; fewer are made sooner than the processes start
 
 
-def prefetch(make: Make, tasks: Sequence[Any], device: torch.device) -> Batches:
+def prefetch(
+    make: Make, tasks: Sequence[Any], device: torch.device, may_fork: bool = True
+) -> Batches:
     """Yields each task's batch, in order and on `device`.
 
     A thread keeps up with a CPU. A GPU needs processes, since threads contend for the interpreter.
+    Forking is unsafe while another thread of ours may hold a lock, as all through training.
     """
     cv2.setNumThreads(0)  # the images are too small to share out
-    in_processes = device.type == "cuda" and len(tasks) > WORTH_PROCESSES
+    in_processes = may_fork and device.type == "cuda" and len(tasks) > WORTH_PROCESSES
     with closing((by_processes if in_processes else by_thread)(make, tasks)) as batches:
         for batch in batches:
             yield batch.to(device)

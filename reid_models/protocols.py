@@ -26,6 +26,10 @@ class TestOptions(Config):
         """None leaves an option as it is."""
         return self.model_copy(update={k: v for k, v in options.items() if v is not None})
 
+    def for_embedding(self) -> "TestOptions":
+        """Without those that apply only in ranking."""
+        return self.changed(rerank=False, remove_camera_mean=False)
+
     def names(self) -> list[str]:
         return [name.replace("_", "-") for name, is_on in self if is_on]
 
@@ -100,6 +104,16 @@ class Division(Config):
             replace(label, split=in_two_camera_split(label.person, label.camera, train, test))
             for label in labels
         ]
+
+
+def refuse_seen_people(seen: list[str], trained: Division | None = None) -> None:
+    if seen:
+        how = f" It was trained under {trained}." if trained else ""
+        raise InputError(
+            f"The model was trained or validated on {len(seen)} of the test people, such as "
+            f"'{seen[0]}', so its score would mean nothing.{how} Test on other people, or train "
+            "with this protocol and split."
+        )
 
 
 def protocol_named(name: str) -> Protocol:

@@ -13,13 +13,13 @@ from torch import nn
 from data_prep.errors import InputError, first_line
 from data_prep.schema import read_versioned
 from reid_models.batch import ClipReader, DataConfig
+from reid_models.model_files import DESCRIPTION, WEIGHTS
 from reid_models.models import AnyModelConfig
 from reid_models.models.base import Context
 from reid_models.protocols import Division, TestOptions
 
 FORMAT_VERSION = 1
-DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
-CARD, CARD_PAGE = "card.json", "README.md"  # of a registered model
+MAKERS_TERMS = "Those of the makers of"  # how a benchmark's begin, unless a user states them
 
 
 class DataUse(BaseModel):
@@ -27,6 +27,11 @@ class DataUse(BaseModel):
     fingerprint: str
     terms: str | None = None
     is_inherited: bool = False
+
+    @property
+    def lacks_terms(self) -> bool:
+        """Whether nobody has stated any for the model's own data."""
+        return not self.is_inherited and (self.terms or MAKERS_TERMS).startswith(MAKERS_TERMS)
 
 
 class Description(BaseModel):

@@ -1,13 +1,10 @@
 """From trials to the figures that a protocol reports."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, pvariance
 from typing import TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from reid_models.metrics import Metrics, summarise
 from reid_models.ranking import Outcome, Trial, place_of
@@ -48,23 +45,6 @@ class Scores(Metrics):
     conditions: dict[str, ConditionScores] = field(default_factory=dict)
     splits: dict[str, Metrics] = field(default_factory=dict)  # by number; the rest is their mean
     report: str | None = None
-
-
-@dataclass(frozen=True)
-class Lead:
-    """A mean difference, with its 95% interval over people."""
-
-    mean: float
-    low: float
-    high: float
-
-    @property
-    def is_within_noise(self) -> bool:
-        return self.low <= 0 <= self.high
-
-    def __str__(self) -> str:
-        noise = ", within noise" * self.is_within_noise
-        return f"{100 * self.mean:+.1f} ({100 * self.low:+.1f} to {100 * self.high:+.1f}{noise})"
 
 
 def scores_of(outcomes: Sequence[Outcome], numbers: Sequence[int] = ()) -> Scores:
@@ -132,33 +112,6 @@ def by_difference(trials: Sequence[Trial], metric: str) -> ByDifference:
         for difference in sorted(groups.keys() - {0})
     }
     return ByDifference(values, fmean(values.values()), pvariance(values.values()))
-
-
-def interval(weighted: Weighted, values: NDArray[np.float64]) -> tuple[float, float] | None:
-    """The 95% t interval of a weighted mean, with people and not trials as the sample."""
-    people = np.unique([trial.query.person for trial, _ in weighted], return_inverse=True)[1]
-    if people.max() == 0:
-        return None
-    weights = np.array([weight for _, weight in weighted])
-    mean = float(np.average(values, weights=weights))
-    reach = _reach(np.bincount(people, weights * (values - mean)) / weights.sum())
-    return max(mean - reach, 0.0), min(mean + reach, 1.0)
-
-
-def lead(first: Mapping[str, float], second: Mapping[str, float]) -> Lead:
-    """Of one score over another, paired by person."""
-    gaps = np.array([first[person] - second[person] for person in first if person in second])
-    mean = float(gaps.mean())
-    reach = _reach((gaps - mean) / len(gaps)) if len(gaps) > 1 else 2.0
-    return Lead(mean, max(mean - reach, -1.0), min(mean + reach, 1.0))
-
-
-def _reach(residuals: NDArray[np.floating]) -> float:
-    """Half a 95% t interval, from each person's share in the error of a mean."""
-    from scipy.special import stdtrit  # slow to import, and `score` does not need it
-
-    count = len(residuals)
-    return float(stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1) * (residuals**2).sum()))
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from jobs.embedding import pool_if_submitted
 from jobs.model_card import write_card
 from jobs.registry import Registry
 from jobs.run_folder import RunFolder
@@ -47,7 +48,7 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
         )
         with (refitted if refit else study.trial_folder(trial)).making_model() as model:
             if setup.register:
-                write_card(model, search.base.dataset)
+                write_card(model, search.base.dataset, workers=pool_if_submitted())
             models[wanted] = Registry(setup.tracker).log(run, model, setup.register)
     study.save()
     return Best(trial.number, trial.params, score, str(path), init, models[wanted])

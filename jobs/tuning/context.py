@@ -10,7 +10,7 @@ from data_prep.storage import Location, write_whole
 from jobs.console import note
 from jobs.divisions import training_data
 from jobs.preflight import checked_session
-from jobs.run_folder import RunFolder
+from jobs.run_folder import FREE_KEYS, RunFolder
 from jobs.tracking import Run
 from jobs.train_setup import Setup
 from jobs.tuning.ledger import Ledger, Trial
@@ -78,7 +78,8 @@ def end_run(run: Run, trial: Trial | None) -> None:
 
 def _identity(design: Study, setup: Setup, splits: list[int | None]) -> dict[str, Any]:
     _, divisions = training_data(setup.datasets, setup.protocol, splits[0])
-    return setup.recipe.flattened() | {
+    settings = {k: v for k, v in setup.recipe.flattened().items() if k not in FREE_KEYS}
+    return settings | {
         "study": design.model_dump(mode="json", include={"vary", "variants", "objective"}),
         "--data": [dataset.fingerprint for dataset in setup.datasets],
         "--protocol": [division.protocol for division in divisions.values()],

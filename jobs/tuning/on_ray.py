@@ -48,7 +48,8 @@ def run_trials(director: Director, at_once: int, test: Test | None) -> None:
     ):
         searcher = _Searcher(director, at_once, crews, test)
         tuner = tune.Tuner(
-            # A trial only listens to its workers, who reserve their own resources.
+            # A trial only listens to its workers, who reserve their own resources. Tune
+            # writes these onto the function, so it gets a copy.
             tune.with_resources(partial(relay), {"CPU": 0, **on_this_node()}),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,

@@ -7,13 +7,13 @@ from itertools import product
 from data_prep.errors import InputError
 from jobs.console import note
 from jobs.recipe import Recipe, Settings
-from jobs.score import refuse_seen_people
 from jobs.selection import seen_test_people
 from jobs.train_plan import TrainingPlan
 from jobs.train_setup import Setup, checked
 from jobs.tuning.ledger import Ledger, Refusal, Trial
 from jobs.tuning.sampler import Sampler
 from jobs.tuning.study import Study
+from reid_models.protocols import refuse_seen_people
 
 Proposal = tuple[Trial, TrainingPlan]
 

@@ -12,7 +12,8 @@ from jobs.tuning.ledger import Ledger, Trial
 from jobs.tuning.proposals import described
 from jobs.tuning.sampler import Sampler
 from jobs.tuning.study import Study
-from reid_models.scores import Lead, Scores, lead
+from reid_models.intervals import Lead, lead
+from reid_models.scores import Scores
 
 Files = dict[str, bytes]  # by name
 

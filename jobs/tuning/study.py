@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from data_prep.errors import InputError, suggest
-from jobs import recipe as recipes
+from data_prep.storage import S3, Location
+from jobs.console import note
 from jobs.recipe import Recipe, Settings, dotted
-from jobs.settings_files import read_settings
+from jobs.settings_files import BUILT_IN, read_settings
 from reid_models.config import Config
 
-BUILT_IN = {p.stem: p for p in sorted(Path(__file__).parents[1].glob("studies/*.yaml"))}
 MOST_TRIALS = 10_000
 LENGTHS = {"train.steps", "train.epochs"}  # setting one unsets the other
 NOT_IN_VALIDATION = ("test.", "train.validation", "train.fold")
@@ -74,7 +74,7 @@ class Study(Config):
         return [*(f"{key}={json.dumps(each)}" for key, each in self.settings.items()), *overrides]
 
     def check_search(self, base: Recipe) -> None:
-        """Refuses a key that is mistaken or could never take effect."""
+        """Refuses a key that is mistaken, and says which can never take effect."""
         if base.train.validation == "none":
             raise InputError(
                 "A search is judged on validation people. Unset train.validation=none."
@@ -94,6 +94,16 @@ class Study(Config):
                 )
             _check_some_value_is_valid(base, key, dimension)
             settled.add(key)
+        idle = [key for key, each in self.vary.items() if not self._may_apply(each, base)]
+        if len(idle) == len(self.vary):
+            raise InputError("The study can vary nothing, since the recipe meets no key's `when`.")
+        for key in idle:
+            note(f"{key} is not varied, since the recipe does not meet its `when`.")
+
+    def _may_apply(self, dimension: Dimension, base: Recipe) -> bool:
+        """Whether the recipe meets those of its conditions that no trial can change."""
+        fixed = {k: v for k, v in dimension.when.items() if not k.startswith(tuple(self.vary))}
+        return dimension.model_copy(update={"when": fixed}).applies(base.flattened())
 
 
 def load_study(name: str | Path) -> Study:
@@ -110,12 +120,12 @@ def load_study(name: str | Path) -> Study:
         raise InputError(f"The study {name} is not valid at {where}: {problem}") from error
 
 
-def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Settings:
-    path, own = read_settings("study", name, folder, BUILT_IN)
+def _read(name: str, folder: Location, extended_by: tuple[Location, ...]) -> Settings:
+    path, own = read_settings("study", name, folder)
     if not isinstance(own, dict) or path in extended_by:
         raise InputError(f"{path} is not a study, or extends itself. Begin with 'recipe: mie'.")
-    if "recipe" in own and (recipe := str(own["recipe"])) not in recipes.BUILT_IN:
-        own["recipe"] = recipe if recipe.startswith("~") else str(path.parent / recipe)
+    if "recipe" in own and (recipe := str(own["recipe"])) not in BUILT_IN["recipe"]:
+        own["recipe"] = recipe if recipe.startswith(("~", S3)) else str(path.parent / recipe)
     if isinstance(own.get("variants"), dict):
         own["variants"] = {str(label): each or {} for label, each in own["variants"].items()}
     parent = own.pop("extends", None)

@@ -57,4 +57,9 @@ class ModelConfig(Config):
 
     @abstractmethod
     def build(self, context: Context) -> nn.Module:
-        """A module that maps a `Batch` to `Outputs`."""
+        """A module that maps a `Batch` to `Outputs`.
+
+        Four of its layers' names mean something. Fine-tuning does not inherit a `classifier`, and
+        may lack a `neck`. `whitenings`, keyed as its features are, are fitted at each checkpoint.
+        A `view_estimator` can be lent to another model.
+        """

@@ -35,7 +35,9 @@ class Whitening(nn.Module):
         features = features.double()
         membership = F.one_hot(people.unique(return_inverse=True)[1]).double()
         deviations = features - (membership / membership.sum(dim=0)) @ (membership.T @ features)
-        # The samples' Gram matrix has the covariance's eigenvalues, and is the smaller of the two.
+        if len(deviations) > deviations.shape[1]:  # fewer rows, with the same covariance
+            deviations = torch.linalg.qr(deviations, mode="r").R
+        # Their Gram matrix has the covariance's eigenvalues, and is no larger.
         variances, mixes = (x.flip(-1) for x in torch.linalg.eigh(deviations @ deviations.T))
         measurable = int((variances > 1e-8 * variances[0].clamp(min=1e-12)).sum())
         rank = min(len(self.damping), measurable // 2)  # a few samples give few directions

@@ -8,20 +8,27 @@ from tests.benchmarks.runner import GAITFUSE, Result, gaitfuse, measure
 from tests.benchmarks.scoring import mars_table
 
 MOST_SECONDS = 0.5
+QUICK = {  # with the status that each ends in
+    "--help": 0,
+    "train --help": 0,
+    "train mie --workers 0": 2,
+    "train absent --data absent": 2,
+    "train mie --data absent": 2,
+    "export absent --out absent": 2,
+    "score absent.parquet": 2,
+}
 RAY_DAEMONS = {"gcs_server", "raylet"}
 SHORT = "train.steps=10", "train.checkpoint_every=10"
 STUDY = "recipe: gaitset-small\nvary: {optimizer.lr: {range: [1.0e-4, 1.0e-2], log: true}}"
 
 
 def help_and_errors(bench):
-    for line, status in (("--help", 0), ("train --help", 0), ("train mie --workers 0", 2)):
-        runs = [measure(GAITFUSE, *line.split(), status=status) for _ in range(bench.rounds(5))]
+    for line, status in QUICK.items():
+        command = partial(measure, GAITFUSE, *line.split(), cwd=bench.work, status=status)
+        runs = [command() for _ in range(bench.rounds(5))]
         seconds = median(run.seconds for run in runs)
         result = Result(f"gaitfuse {line}", "s", seconds, max(run.GB for run in runs))
         yield result.requiring(f"under {MOST_SECONDS} s", seconds < MOST_SECONDS)
-    # These are found by a job, after its imports.
-    for line in ("score absent.parquet", "train absent --data absent"):
-        yield _result(line, measure(GAITFUSE, *line.split(), cwd=bench.work, status=2))
 
 
 def tiny(bench):

@@ -1,10 +1,20 @@
-"""The most memory that tensors hold at once, counted on any device, even one that holds no data."""
+"""The most memory that a training step's tensors hold at once, counted on the CPU.
 
+python -m tests.benchmarks.gpu_memory fusion mie 'mtla train.batch=[4,2]'
+"""
+
+import sys
 import weakref
+from contextlib import nullcontext
+from unittest.mock import patch
 
+import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from reid_models import training
+from tests.benchmarks.training import endless_plan, walkers
 
 
 class TensorMemory(TorchDispatchMode):
@@ -31,3 +41,24 @@ class TensorMemory(TorchDispatchMode):
 
 def _storages(tree):
     return [each.untyped_storage() for each in tree_leaves(tree) if isinstance(each, Tensor)]
+
+
+def estimated_gb(case, dataset, pieces):
+    """Of a second step, when the optimiser has its state; in bf16, and with a GPU's operations."""
+    plan = endless_plan(case, dataset, f"train.accumulate={pieces}", "train.precision=bf16")
+    batch = plan.batches().read(0)
+    with (
+        patch.object(training, "cpu_kernels", nullcontext),
+        TensorMemory() as memory,
+    ):
+        trainer = plan.trainer(plan.initial_model(), torch.device("cpu"))
+        for _ in range(2):
+            trainer.step(batch, 1e-4)
+    return memory.peak / 1e9
+
+
+if __name__ == "__main__":
+    with walkers() as rendered:
+        for name in sys.argv[1:]:
+            cells = (f"N = {n}: {estimated_gb(name, rendered, n):.1f} GB" for n in (1, 4, 8))
+            print(name, *cells, sep=" | ", flush=True)

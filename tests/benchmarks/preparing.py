@@ -4,7 +4,6 @@ import os
 import time
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
@@ -14,8 +13,9 @@ from data_prep.segmentation import CROPS_AT_ONCE, DEFAULT_SEGMENTER
 from tests.benchmarks.runner import Failure, Result, call, compare, cores, gaitfuse
 
 COPIES = 11  # of CASIA-A's 19,135 masks
-SHEETS, SINGLE_CROPS = 3, 12
+SHEETS, SINGLE_CROPS = 3, 32
 LEAST_IOU = 0.9
+LOST_IOU = 0.5  # with the given mask; below it, a side has not found the person
 
 
 def masks(bench):
@@ -74,17 +74,18 @@ def segmentation(bench):
         )
         own, other = ([*np.load(path).values()][:SINGLE_CROPS] for path in (ours, theirs))
         each = _overlaps(own, other)
-        yield result.requiring(f"IoU {LEAST_IOU}", fmean(each) >= LEAST_IOU, IoU=each)
-        yield Result("its masks, against the peer's", "IoU", fmean(each))
+        yield result.requiring(f"IoU {LEAST_IOU}", each.mean() >= LEAST_IOU, IoU=each.tolist())
+        yield Result("its masks, against the peer's", "IoU", each.mean())
         # Two sides that disagree do not say which of them is wrong.
-        own, other = (fmean(_overlaps(side, given)) for side in (own, other))
-        yield Result(
-            "both, against the given masks", "IoU", own, against=result.against, peer=other
-        )
+        own, other = (_overlaps(side, given) for side in (own, other))
+        yield Result("both, against the given masks", "IoU", own.mean(), peer=other.mean())
+        lost = [int((side < LOST_IOU).sum()) for side in (own, other)]
+        yield Result(f"people not found, of {SINGLE_CROPS}", "crops", lost[0], peer=lost[1])
+        yield Result("its masks, where the peer found one", "IoU", each[other >= LOST_IOU].mean())
 
 
 def _overlaps(first, second):
-    return [float((a & b).sum() / (a | b).sum()) for a, b in zip(first, second, strict=True)]
+    return np.array([(a & b).sum() / (a | b).sum() for a, b in zip(first, second, strict=True)])
 
 
 def whole_segmentation(bench):
@@ -123,19 +124,26 @@ def one_at_a_time(source, out, setting):
     bf16 = uses_bf16(setting.removeprefix("precision="), device)
     dtype = torch.bfloat16 if bf16 else torch.float32
     network = Sam2Model.from_pretrained(DEFAULT_SEGMENTER, dtype=dtype).to(device).eval()
+    # The crop keeps its shape, in the middle. Stretched to a square, it gets far worse masks.
+    width, margin = side // 2, side // 4
+    points = torch.tensor(np.array([TORSO, *BOX]) * (width, side) + (margin, 0), device=device)
     prompt = {
-        "input_points": side * torch.tensor(TORSO, device=device).view(1, 1, 1, 2),
+        "input_points": points[0].float().view(1, 1, 1, 2),
         "input_labels": torch.ones(1, 1, 1, dtype=torch.int, device=device),
-        "input_boxes": side * torch.tensor(BOX, device=device).view(1, 1, 4),
+        "input_boxes": points[1:].float().view(1, 1, 4),
     }
 
     @torch.no_grad()
     def segment(crops):
         (crop,) = crops
-        pixels = (resize(crop, (side, side)) / np.float32(255) - np.float32(MEAN)) / np.float32(STD)
+        pixels = (resize(crop, (side, width)) / np.float32(255) - np.float32(MEAN)) / np.float32(
+            STD
+        )
+        pixels = np.pad(pixels, ((0, 0), (margin, margin), (0, 0)))
         pixels = torch.from_numpy(pixels).to(device, dtype).permute(2, 0, 1)[None]
         logits = network(pixels, **prompt, multimask_output=False).pred_masks
-        return [cv2.resize(logits[0, 0, 0].float().cpu().numpy(), crop.shape[1::-1]) > 0]
+        middle = logits[0, 0, 0].chunk(4, dim=1)[1:3]
+        return [cv2.resize(torch.cat(middle, 1).float().cpu().numpy(), crop.shape[1::-1]) > 0]
 
     return _timed(segment, [[crop] for crop in _crops(source, SINGLE_CROPS)], out)
 

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from data_prep.dataset import Dataset
-from reid_models.scores import lead
+from reid_models.intervals import lead
 from tests.benchmarks.bench import APPEARANCE
 from tests.benchmarks.runner import Result, call, gaitfuse
 

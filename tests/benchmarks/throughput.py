@@ -52,7 +52,12 @@ def _training(bench, name, default, float32, *peer):
 
 def batches(bench):
     peer = partial(bench.torchreid_side("batches"), bench.kth_source(), bench.seconds)
-    ours = {"batches": (partial(call, "throughput.make_batches", bench.kth(), bench.seconds), 3)}
+    side = partial(call, "throughput.make_batches", bench.kth(), bench.seconds)
+    # Between operations, PyTorch's other threads spin on the core that the reader needs.
+    ours = {
+        "batches": (side, 3),
+        "batches, PyTorch on one thread": (partial(side, OMP_NUM_THREADS="1"), None),
+    }
 
     def rate(run):
         return run.said["clips_per_second"]

@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from jobs import embed, embedding_table
+from jobs import embedding, embedding_table
 from jobs.cli import app
 from jobs.train_loop import training_events
 from tests.reid_models.cases import CPU, plan_for
+from tests.support import gaitfuse
 from tests.trees import write
 
 COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "embed", "score"]
@@ -62,6 +63,24 @@ def test_light_commands_import_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train mie-smal --data DATA", "Did you mean 'mie-small'"),
+        ("tune mie-smal --data DATA", "Did you mean 'mie-small'"),
+        ("train mie --data absent", "gaitfuse prepare SOURCE DATASET"),
+        ("train mie --data DATA --init absent", "models:/NAME/VERSION"),
+        ("evaluate absent --data DATA", "models:/NAME/VERSION"),
+        ("register absent reid", "models:/NAME/VERSION"),
+    ],
+)
+def test_a_mistyped_name_is_refused_without_pytorch(line, message, dataset, tmp_path):
+    write(tmp_path / "torch.py", "raise SystemExit('PyTorch was imported')")
+    words = [dataset.path if word == "DATA" else word for word in line.split()]
+    result = gaitfuse(*words, cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
 def test_inspect_counts_and_draws(dataset):
     summary = result_of("inspect", dataset.path)
     assert [summary[key] for key in ("tracklets", "frames", "people", "skipped")] == [
@@ -86,7 +105,7 @@ def test_names_are_printed_as_text(tmp_path):
 
 
 def test_embed_then_score_equals_evaluate(model, dataset, monkeypatch):
-    monkeypatch.setattr(embed, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(embedding, "ROWS_AT_ONCE", 7)
     monkeypatch.setattr(embedding_table, "ROWS_READ", 5)
     how = [model, "--data", dataset.path, "--flip", "--all-clips", "--precision", "float32"]
     assert result_of("embed", *how, "--out", "e.parquet")["tracklets"] == 78

@@ -10,6 +10,7 @@ from data_prep.errors import InputError
 from data_prep.labels import Labels
 from data_prep.walkers import write_walkers
 from jobs import promote as promotion
+from jobs import train_setup
 from jobs.evaluate import evaluate
 from jobs.model_source import load_model
 from jobs.promote import promote
@@ -106,6 +107,21 @@ def test_an_alias_moves_only_to_a_version_that_is_no_worse(storage):
         promote("reid", 2, storage=storage)
 
 
+def test_versions_are_compared_on_the_people_whom_neither_was_trained_on(
+    storage, dataset_with, capsys
+):
+    held_out = load_model("models:/reid/2", storage).model.description.validated_on
+    trained = next(iter(load_model("models:/reid/2", storage).model.description.trained_on))
+
+    def scores(alias, people):
+        data = dataset_with(lambda row: row.update(split="val") if row["person"] in people else 0)
+        promote("reid", 1, alias=alias, storage=storage)
+        return promote("reid", 2, alias=alias, data=data.path, storage=storage).mAP
+
+    assert scores("mixed", [*held_out, trained]) == scores("clean", held_out)
+    assert "trained on 1 of the validation people, who are left out" in capsys.readouterr().err
+
+
 def test_an_alias_that_moved_meanwhile_is_left_alone(storage, monkeypatch):
     promote("reid", 1, alias="raced", storage=storage)
     compare, client = promotion._compared, Tracker(storage).client
@@ -168,6 +184,26 @@ def test_without_views_a_child_keeps_its_parents_estimator(dataset, dataset_with
     assert child.description.angles == (0, 45, 90)
 
 
+def test_a_child_takes_no_other_estimator_than_its_parents(dataset, tmp_path):
+    parent_in(tmp_path, "mie", dataset)
+    with pytest.raises(InputError, match=r"Unset model\.view_estimator\.source"):
+        fine_tuning("mie", dataset, tmp_path, "model.view_estimator.source=other")
+
+
+def test_a_frozen_backbone_can_be_thawed_in_a_child(dataset, strangers, tmp_path):
+    parent = parent_in(tmp_path, "fusion-small", dataset).network.state_dict()
+    plan = fine_tuning("fusion-small", strangers, tmp_path, "model.freeze_backbone=false")
+    child = list(training_events(plan, CPU))[-1].model.network.state_dict()
+    assert any(not torch.equal(child[n], parent[n]) for n in parent if n.startswith("appearance."))
+
+
+def test_a_whitening_that_was_never_fitted_cannot_be_frozen(dataset, tmp_path):
+    parent_in(tmp_path, "fusion", dataset)
+    settings = "model.whitening_rank=3", "train.freeze=[whitenings]"
+    with pytest.raises(InputError, match="never fitted"):
+        list(training_events(fine_tuning("fusion", dataset, tmp_path, *settings), CPU))
+
+
 @pytest.mark.parametrize(
     ("recipe", "setting", "message"),
     [
@@ -191,6 +227,16 @@ def test_terms_stay_with_the_data_that_they_were_stated_for(storage, strangers):
     card = register(child, "c", terms="Any use", storage=storage).card
     assert [use["terms"] for use in card["training_data"]] == ["Any use", "Research"]
     assert card["parent"] == "models:/p/1"
+
+
+def test_stated_terms_replace_the_pointer_to_a_benchmarks_makers(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(train_setup, "BENCHMARKS", [dataset.manifest.layout])
+    model = trained_without_ray("gaitset", dataset.path, tmp_path, ONCE)
+    unstated, stated = (
+        register(model, "r", terms=terms, storage=tmp_path).card["training_data"][0]["terms"]
+        for terms in (None, "Licensed to us")
+    )
+    assert (unstated.startswith("Those of the makers"), stated) == (True, "Licensed to us")
 
 
 def test_a_recipe_file_has_the_last_word_over_the_parent(dataset, strangers, tmp_path):

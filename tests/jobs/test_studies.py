@@ -9,15 +9,18 @@ import pytest
 from data_prep.errors import InputError
 from jobs.markup import csv_table, latex_table, markdown_table
 from jobs.recipe import load_recipe
+from jobs.settings_files import BUILT_IN
 from jobs.train_setup import Setup
 from jobs.tune import tune
 from jobs.tuning import reports
+from jobs.tuning.context import _identity
 from jobs.tuning.ledger import Ledger, Trial
 from jobs.tuning.proposals import Grid, Search
 from jobs.tuning.sampler import Sampler
-from jobs.tuning.study import BUILT_IN, load_study
+from jobs.tuning.study import load_study
+from reid_models.intervals import lead
 from reid_models.models.base import Context
-from reid_models.scores import Scores, lead
+from reid_models.scores import Scores
 from tests.jobs.test_benchmarks import Page
 from tests.support import tiny
 from tests.trees import write
@@ -52,12 +55,12 @@ def closeness(recipe):
     return 1 - abs(np.log10(recipe.optimizer.lr) + 2) / 4
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN["study"])
 def test_every_value_of_a_built_in_study_gives_a_recipe(name):
     study = load_study(name)
     base = load_recipe(study.recipe).changed(study.settings)
     assert name.endswith("-small") == study.recipe.endswith("-small")
-    assert f"{name.removesuffix('-small')}-small" in BUILT_IN
+    assert f"{name.removesuffix('-small')}-small" in BUILT_IN["study"]
     changes = [{k: v} for k, each in study.vary.items() for v in each.choices or each.range]
     recipes = [base.changed(change) for change in changes + list(study.variants.values())]
     assert len({recipe.as_yaml() for recipe in recipes}) > 2
@@ -127,6 +130,7 @@ def test_screening_cannot_change_who_is_validated(dataset, tmp_path):
         (SEARCH + "  train: {choices: [{fold: 1}]}", {}, "change the measure"),
         ("recipe: gaitset\nvariants: {a: {seed: 1}}", {}, "Use --seeds"),
         ("recipe: gaitset\nvariants: {a: {train: {epochs: 1}}}", {}, "out of the command line"),
+        ("recipe: gaitset\nvary: {seed: {choices: [1], when: {loss.margin: 9}}}", {}, "nothing"),
         ("extends: mie-smal", {}, "Did you mean 'mie-small'"),
         ("", {}, "is not a study"),
     ],
@@ -148,6 +152,22 @@ def test_a_study_goes_on_only_as_it_was(tmp_path):
     Ledger(identity={"train.steps": 3}).save(tmp_path)
     with pytest.raises(InputError, match=r"another train\.steps"):
         Ledger.open(tmp_path, {"train.steps": 4})
+
+
+def test_a_study_may_go_on_with_what_fits_it_to_other_hardware(dataset):
+    first, smaller, longer = (
+        _identity(load_study("mie-small"), setup_for(dataset, setting), [None])
+        for setting in ("train.accumulate=1", "train.accumulate=2", "train.steps=9")
+    )
+    assert first == smaller != longer
+
+
+def test_a_key_whose_condition_is_never_met_is_announced(tmp_path, capsys):
+    study = load_study(write(tmp_path / "s.yaml", SEARCH))
+    study.check_search(load_recipe("gaitset"))
+    assert capsys.readouterr().err == ""
+    study.without({"optimizer.name"}).check_search(load_recipe("gaitset", ["optimizer.name=adam"]))
+    assert "optimizer.momentum is not varied" in capsys.readouterr().err
 
 
 def finished(number, by_person, **fields):

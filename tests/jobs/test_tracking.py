@@ -1,13 +1,16 @@
 import os
 import socket
+import sys
 import threading
 
 import pytest
 from mlflow.exceptions import MlflowException
 
+from cluster.errors import ClusterError
 from data_prep.errors import InputError, RunFailed
-from jobs import outbox, tracker_address
+from jobs import outbox, tracker_address, tracking
 from jobs.events import Report
+from jobs.recipe import load_recipe
 from jobs.shipment import Shipment
 from jobs.tracking import Run, Tracker
 from jobs.train_monitor import Monitor
@@ -56,7 +59,40 @@ def test_a_run_does_not_finish_without_its_metrics(monkeypatch):
         heard(Flaky(), [1]).outbox.close()
 
 
-@pytest.mark.parametrize("credentials", ["me:hunter2", "me:hunter2%40x", "hunter2"])
+def test_a_deleted_run_is_not_waited_for(dataset, tmp_path):
+    run = Tracker(tmp_path).begin("run", load_recipe("mie"), dataset)
+    run.client.delete_run(run.id)
+    box = outbox.Outbox(run)
+    box.add(1, {"loss": 1.0})
+    with pytest.raises(RunFailed, match=f"mlflow runs restore --run-id {run.id}"):
+        box.close()
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [("sqlite:///{}/text", "not a database"), ("mysql+pymysql://me:hunter2@/db", "pymysql")],
+)
+def test_a_database_that_cannot_be_opened_is_named(uri, message, tmp_path, monkeypatch):
+    (tmp_path / "text").write_text("Some notes, long enough to be taken for a header. " * 9)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.format(tmp_path))
+    monkeypatch.setitem(sys.modules, "pymysql", None)
+    with pytest.raises(InputError, match=message) as raised:
+        Tracker(tmp_path)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_submitted_run_leaves_no_model_on_the_head_alone(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(tracking, "shipment", lambda: Shipment(is_submitted=True))
+    monkeypatch.setattr(tracking, "has_several_nodes", lambda: True)
+    with pytest.raises(ClusterError, match="--artifacts-destination"):
+        Tracker(tmp_path).begin("run", load_recipe("mie"), dataset)
+    monkeypatch.setenv("GAITFUSE_SHARED", "1")
+    assert Tracker(tmp_path).begin("run", load_recipe("mie"), dataset).tags()["dataset.path"]
+
+
+@pytest.mark.parametrize(
+    "credentials", ["me:hunter2", "me:hunter2%40x", "me:[hunter2]", "me:hunter2/x", "hunter2"]
+)
 def test_a_tracker_that_does_not_answer_is_named_without_its_password(
     credentials, tmp_path, monkeypatch, capfd
 ):

@@ -3,22 +3,27 @@
 import base64
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from importlib.metadata import packages_distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import requests
+from packaging.utils import canonicalize_name
 from PIL import Image
 
 from data_prep import images
 from data_prep.errors import InputError
 from jobs.embed import embed
 from jobs.export import export
+from jobs.packaging import SERVING_NEEDS, SERVING_PACKAGES
 from jobs.search import search
 from jobs.tracking import Tracker
 from reid_models.batch import collate
@@ -104,6 +109,18 @@ def test_loaded_from_the_registry_without_the_checkout(storage, rows):
     for name in MODELS:
         for count, embeddings in zip((1, 5), answers[name], strict=True):
             np.testing.assert_allclose(embeddings, expected(storage, name)[:count], atol=1e-4)
+
+
+def test_a_version_pins_every_package_that_its_code_imports():
+    code = "import sys, reid_models.serving; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    own = [name for name in loaded if name.startswith(SERVING_PACKAGES)]
+    source = "\n".join(Path(find_spec(name).origin).read_text() for name in own)
+    imported = {*re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE)}
+    foreign = imported - sys.stdlib_module_names - {*SERVING_PACKAGES}
+    providers = packages_distributions()
+    assert {"torch", "simplejpeg"} <= foreign
+    assert {canonicalize_name(providers[name][0]) for name in foreign} <= {*SERVING_NEEDS}
 
 
 @pytest.mark.server

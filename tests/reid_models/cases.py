@@ -2,7 +2,8 @@
 
 import torch
 
-from jobs.recipe import BUILT_IN, load_recipe
+from jobs.recipe import load_recipe
+from jobs.settings_files import BUILT_IN
 from jobs.train_plan import plan_training
 from reid_models.batch import Batch
 from tests.support import tiny
@@ -35,7 +36,7 @@ ABLATIONS = {
     "appearance": ["model.backbone=test_vit"],
 }
 CASES = [
-    *BUILT_IN,
+    *BUILT_IN["recipe"],
     *(f"{name} {change}" for name, changes in ABLATIONS.items() for change in changes),
 ]
 CPU = torch.device("cpu")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from jobs.recipe import BUILT_IN, load_recipe
+from jobs.recipe import load_recipe
+from jobs.settings_files import BUILT_IN
 from jobs.train_loop import training_events
 from jobs.train_plan import plan_training
 from reid_models.embedder import Embedder
@@ -18,7 +19,7 @@ from tests.reid_models.cases import CASES, CPU, plan_for, trainer_and_batches
 
 
 def test_every_model_has_a_recipe_and_a_small_one():
-    assert {name: load_recipe(name).model.name for name in BUILT_IN} == {
+    assert {name: load_recipe(name).model.name for name in BUILT_IN["recipe"]} == {
         name + size: name for name in MODELS for size in ("", "-small")
     }
 

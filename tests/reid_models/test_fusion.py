@@ -12,16 +12,18 @@ from reid_models.protocols import TestOptions
 from tests.reid_models.cases import CPU, plan_for
 
 
-def test_whitening_is_the_floored_inverse_root_of_the_within_person_covariance():
+@pytest.mark.parametrize("width", [12, 60])
+def test_whitening_is_the_floored_inverse_root_of_the_within_person_covariance(width):
     torch.manual_seed(0)
     people = torch.arange(40) % 5
-    features = (torch.randn(40, 12) * torch.arange(1, 13) + 9 * torch.randn(5, 12)[people]).double()
+    spread = torch.randn(40, width) * torch.arange(1, width + 1)
+    features = (spread + 9 * torch.randn(5, width)[people]).double()
     deviations = torch.cat(
         [features[people == p] - features[people == p].mean(0) for p in range(5)]
     )
     variances, axes = torch.linalg.eigh(deviations.T @ deviations)
     matrix = axes @ torch.diag(variances.clamp(min=variances[-5]).rsqrt()) @ axes.T
-    whitening = Whitening(12, rank=4).double()
+    whitening = Whitening(width, rank=4).double()
     whitening.fit(features, people)
     torch.testing.assert_close(
         whitening(features), F.normalize((features - features.mean(0)) @ matrix)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from jobs.events import Report
-from jobs.recipe import BUILT_IN
+from jobs.settings_files import BUILT_IN
 from jobs.train_loop import training_events
 from reid_models.embedder import Embedder
 from reid_models.protocols import TestOptions
@@ -32,7 +32,7 @@ def test_a_replayed_graph_trains_as_eager_steps_on_the_cpu_do(case, dataset):
     assert actual[5] - actual[4] == pytest.approx(expected[5] - expected[4], rel=0.1)
 
 
-@pytest.mark.parametrize("recipe", BUILT_IN)
+@pytest.mark.parametrize("recipe", BUILT_IN["recipe"])
 def test_a_bf16_run_embeds_as_float32_does(recipe, dataset):
     settings = ["train.precision=auto", "train.validation=held-out", "train.checkpoint_every=10"]
     events = list(training_events(plan_for(recipe, dataset, *settings, "train.steps=20"), GPU))

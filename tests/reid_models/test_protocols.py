@@ -11,10 +11,11 @@ from scipy import stats
 from data_prep.errors import InputError
 from data_prep.labels import Labels
 from data_prep.layouts.casia_b import CONDITIONS, VIEWS
+from reid_models.intervals import interval
 from reid_models.metrics import QueryResult
 from reid_models.protocols import PROTOCOLS, TestOptions
 from reid_models.ranking import Ranking, Trial
-from reid_models.scores import by_difference, interval, scores_of
+from reid_models.scores import by_difference, scores_of
 
 
 def embedded(labels, rng):

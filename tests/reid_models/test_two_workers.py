@@ -7,7 +7,7 @@ import torch.multiprocessing as mp
 from torch import nn
 
 from data_prep.dataset import Dataset
-from jobs.recipe import BUILT_IN
+from jobs.settings_files import BUILT_IN
 from jobs.train_loop import training_events
 from reid_models.distributed import GlobalBatchNorm, worker_count, worker_rank
 from tests.reid_models.cases import (
@@ -74,7 +74,7 @@ def work(rank, folder, path, cases, device):
         for case in cases
         for name, dtype in DTYPES.items()
     }
-    for case in (case for case in cases if case in BUILT_IN):
+    for case in (case for case in cases if case in BUILT_IN["recipe"]):
         results[case, "pieces"] = three_steps(case, dataset, torch.float64, device, pieces=3)
     with GlobalBatchNorm():
         results["batch norm"] = batch_norm(slice(2 * rank, 2 * rank + 2))
@@ -118,7 +118,7 @@ def test_every_trainable_parameter_has_a_gradient_by_step_3(case, two_workers):
     assert [name for name, gradient in gradients.items() if not gradient.any()] == []
 
 
-@pytest.mark.parametrize("recipe", BUILT_IN)
+@pytest.mark.parametrize("recipe", BUILT_IN["recipe"])
 def test_two_workers_that_accumulate_give_the_same_gradients(recipe, dataset, two_workers):
     assert_the_whole_batch_agrees(recipe, dataset, two_workers[recipe, "pieces"])
 

@@ -20,7 +20,7 @@ UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
 
 
 def run_on_workers(work: Callable[[], None], workers: Workers, may_wait: bool) -> None:
-    """Raises at the first failure. Unless `may_wait`, so it does if the workers find no room."""
+    """Raises at the first failure. Finding no room is a failure too, unless `may_wait`."""
     os.environ.update(SETTINGS | dict(os.environ))
     scaling = ScalingConfig(
         num_workers=workers.count, use_gpu=workers.use_gpu, resources_per_worker=workers.bundle
@@ -30,6 +30,7 @@ def run_on_workers(work: Callable[[], None], workers: Workers, may_wait: bool) -
     )
     with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch:
         run: Any = RunConfig(name="gaitfuse", storage_path=scratch, failure_config=failures)
+        # Ray Train counts the parameters of its function, and would pass `work` a configuration.
         _LeanTrainer(lambda: work(), scaling_config=scaling, run_config=run).fit()
 
 
