@@ -152,7 +152,7 @@ class Ranking:
         return rule + " in the same clothes" * ("clothes" in self.protocol.agreeing)
 
     def _similarities(self, embeddings: Vectors, options: TestOptions) -> Iterator[Vectors]:
-        """One row a query, made a block at a time."""
+        """One row a query, made a block at a time. Each block overwrites the last."""
         # The plain case leaves the embeddings as they are, since a copy may not fit in memory.
         vectors = embeddings if len(self.used) == len(embeddings) else embeddings[self.used]
         if options.remove_camera_mean or options.rerank:
@@ -165,9 +165,11 @@ class Ranking:
         scales = 1 / lengths(candidates)
         # Narrow vectors multiply so fast that the block had better stay in the cache.
         step = min(max(1, SIMILARITIES_AT_ONCE // len(gallery)), max(vectors.shape[1], 32))
+        room = np.empty((min(step, len(queries)), len(gallery)), vectors.dtype)
         for start in range(0, len(queries), step):
             block = queries[start : start + step]
-            similarities = unit_length(vectors[block]) @ candidates.T
+            similarities = room[: len(block)]
+            np.matmul(unit_length(vectors[block]), candidates.T, out=similarities)
             similarities *= scales
             yield from reranker.adjust(similarities, block, gallery) if reranker else similarities
 

@@ -59,7 +59,7 @@ def scores_of(outcomes: Sequence[Outcome], numbers: Sequence[int] = ()) -> Score
         queries=queries,
         skipped_queries=sum(len(outcome.asked) for outcome in outcomes) - queries,
         gallery=sum(len(outcome.gallery) for outcome in outcomes),
-        mAP_by_person={person: metrics_of(own).mAP for person, own in by_person.items()},
+        mAP_by_person={person: _mean_precision(own) for person, own in by_person.items()},
         splits={str(n): metrics_of(headline([o])) for n, o in zip(numbers, outcomes, strict=False)},
     )
     if not first.protocol.mean_over:
@@ -93,6 +93,11 @@ def weigh(outcome: Outcome, trials: Sequence[Trial]) -> Weighted:
     levels: dict[str | None, list[Callable[[Trial], Hashable]]]
     levels = {None: [], "view pairs": [_views], "view differences": [_difference, _views]}
     return _evenly(trials, levels[outcome.protocol.mean_over])
+
+
+def _mean_precision(weighted: Weighted) -> float:
+    """mAP alone, since all the metrics of each of a benchmark's people take long."""
+    return fmean([t.result.average_precision for t, _ in weighted], [w for _, w in weighted])
 
 
 def metrics_of(weighted: Weighted) -> Metrics:
