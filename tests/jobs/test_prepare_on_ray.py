@@ -97,7 +97,7 @@ def test_a_segmenter_that_cannot_be_had_is_named_before_any_work(source, tmp_pat
 LOSING_WORKERS = """
 import os, pathlib
 from cluster.session import ray_session
-from data_prep.errors import InputError
+from data_prep.errors import RunFailed
 
 marker = pathlib.Path("lost").resolve()
 
@@ -112,7 +112,7 @@ with ray_session():
     print(list(in_actors(lambda: once, 4, Pool(2, 1, 0), in_order=True)))
     try:
         list(in_actors(lambda: lambda number: os.kill(os.getpid(), 9), 1, Pool(1, 1, 0)))
-    except InputError as error:
+    except RunFailed as error:
         print(error)
 """
 
