@@ -67,7 +67,8 @@ def _compared(
 ) -> PromoteResult:
     dataset, both = data_for(candidate, data), (candidate, holder)
     tracklets = validation_set(dataset, {each.address: each.model.description for each in both})
-    new, old = (validate(each.model, dataset, tracklets, pool_if_submitted())[0] for each in both)
+    pool = pool_if_submitted()
+    new, old = (validate(each.model, dataset, tracklets, pool)[0] for each in both)
     ahead = lead(new.mAP_by_person, old.mAP_by_person)
     return replace(
         result,

@@ -44,13 +44,13 @@ class _Attempt:
         self.task, self.foreman, self.device = task, foreman, device
         self.store, self.is_first = CheckpointStore(task.checkpoints), worker_rank() == 0
         self.should_leave = False
-        self.finished: Progress | None = None  # once it has trained to the end
 
     def run(self) -> bool:
         """Whether the task has ended. If not, other workers are to go on with it."""
         try:
-            if (ended := self._train()) and self.finished:
-                ended = self._tested(self.finished)
+            ended = self._train()
+            if isinstance(ended, Progress):  # tested here, where nothing holds the trainer's memory
+                ended = self._tested(ended)
         except Diverged as error:  # all workers find that out together
             ended = Ended(error)
         except torch.OutOfMemoryError as error:
@@ -63,7 +63,8 @@ class _Attempt:
             self._tell(ended)
         return bool(ended)
 
-    def _train(self) -> Ended | None:
+    def _train(self) -> Progress | Ended | None:
+        """The progress if it trained to the end, `Ended` if it was stopped, or None if it left."""
         plan, restart = self.task.plan, self._restart()
         progress = restart.progress if restart else None
         if progress:
@@ -84,8 +85,7 @@ class _Attempt:
                     return Ended()
                 if self._agreed(self.should_leave) and progress.latest.step < plan.steps:
                     return None
-        self.finished = progress
-        return Ended()
+        return progress or Ended()
 
     def _restart(self) -> Restart | None:
         """The first worker reads it and passes it on, so that storage serves it once."""
