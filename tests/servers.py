@@ -3,7 +3,9 @@
 import json
 import os
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -115,3 +117,26 @@ def seaweedfs(folder):
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     with server:
         yield server
+
+
+@contextmanager
+def name_server():
+    """Answers "no such name" on loopback's port 53. Yields the set of names asked for."""
+    names = set()
+
+    class Refusal(socketserver.BaseRequestHandler):
+        def handle(self):
+            query, connection = self.request
+            labels, rest = [], query[12:]  # past the header, each label follows its length
+            while length := rest[0]:
+                labels.append(rest[1 : 1 + length].decode())
+                rest = rest[1 + length :]
+            names.add(".".join(labels))
+            connection.sendto(query[:2] + b"\x81\x83" + query[4:], self.client_address)
+
+    with socketserver.UDPServer(("127.0.0.1", 53), Refusal) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield names
+        finally:
+            server.shutdown()

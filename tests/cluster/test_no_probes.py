@@ -1,48 +1,67 @@
-"""The embedded Ray, with every connection and datagram of its processes traced."""
+"""The embedded Ray, with every connection, datagram and name look-up of its processes recorded."""
 
 import ipaddress
 import re
 import shutil
 import socket
+import sys
 
 import pytest
 
+from tests.servers import name_server
 from tests.support import GAITFUSE, gaitfuse, tiny
 from tests.trees import write
 
-ADDRESS = re.compile(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
-DNS = "53"
-PYTORCH_STORE = r'"\0\316\367\205<'  # the number with which its clients greet it
+ADDRESS = re.compile(r'sin6?_port=htons\(\d+\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
+LOOPBACK_IN_REVERSE = "1.0.0.127.in-addr.arpa"  # PyTorch's rendezvous names its peers
 # What a user's shell does not set.
 UNSET = ["RAY_USAGE_STATS_ENABLED", "MLFLOW_DISABLE_TELEMETRY", "AWS_EC2_METADATA_DISABLED"]
 UNSET += ["HF_HUB_OFFLINE", "CI", "PYTEST_CURRENT_TEST"]  # MLflow is quiet under the last two
+OWN_RESOLVER = ["unshare", "--mount", "sh", "-c"]
+OWN_RESOLVER += ['mount --bind resolv.conf /etc/resolv.conf && exec "$@"', "sh"]
+TRACING = ["strace", "--seccomp-bpf", "-f", "-o", "trace"]
+TRACING += ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none"]
+
+
+@pytest.fixture
+def contacts(tmp_path):
+    """Runs a command, and returns the addresses that it reached for and the names it looked up."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"] or not shutil.which("strace"):
+        pytest.skip("needs strace, and a network namespace with nothing but loopback")
+    write(tmp_path / "resolv.conf", "nameserver 127.0.0.1\n")
+
+    def run(*command):
+        unset = [f"--unset={name}" for name in UNSET]
+        with name_server() as names:
+            result = gaitfuse(
+                *unset, *OWN_RESOLVER, *TRACING, *command, cwd=tmp_path, program="env"
+            )
+        assert result.returncode == 0, result.stderr
+        trace = (tmp_path / "trace").read_text(errors="replace")
+        hosts = map(ipaddress.ip_address, ADDRESS.findall(trace))
+        return {str(getattr(host, "ipv4_mapped", None) or host) for host in hosts}, names
+
+    return run
+
+
+def test_a_contact_and_a_look_up_are_both_seen(contacts):
+    script = """
+import contextlib, socket
+socket.socket().connect_ex(("127.0.0.2", 9))
+with contextlib.suppress(socket.gaierror):
+    socket.getaddrinfo("telemetry.example.", 443)
+"""
+    hosts, names = contacts(sys.executable, "-c", script)
+    assert hosts == {"127.0.0.1", "127.0.0.2"}
+    assert names == {"telemetry.example"}
 
 
 @pytest.mark.ray
-def test_data_train_and_tune_contact_nobody(source, tmp_path):
-    if [name for _, name in socket.if_nameindex()] != ["lo"] or not shutil.which("strace"):
-        pytest.skip("needs strace, and a network namespace with nothing but loopback")
+def test_data_train_and_tune_contact_nobody(contacts, source, tmp_path):
     write(tmp_path / "study.yaml", "recipe: gaitset\nvary: {optimizer.lr: {choices: [0.1]}}")
     study = ["tune", "study.yaml", "--data", "data", "--trials", 1, "--workers", 2]
     for command in (["prepare", source, "data"], [*study, *tiny("gaitset")]):
-        tracing = ["strace", "--seccomp-bpf", "-f", "-s200", "-A", "-o", "trace"]
-        tracing += ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none"]
-        unset = [f"--unset={name}" for name in UNSET]
-        result = gaitfuse(*unset, *tracing, GAITFUSE, *command, cwd=tmp_path, program="env")
-        assert result.returncode == 0, result.stderr
-    trace = (tmp_path / "trace").read_text(errors="replace")
-    contacted = [(port, ipaddress.ip_address(host)) for port, host in ADDRESS.findall(trace)]
-    assert len(contacted) > 50
-    outside = {
-        (port, str(host))
-        for port, host in contacted
-        if not (getattr(host, "ipv4_mapped", None) or host).is_loopback
-    }
-    assert {each for each in outside if each[0] != DNS} == set()
-    # A request by name would get no further than its look-up. Only PyTorch's rendezvous makes one.
-    looked_up = threads_with(trace, f"htons({DNS})")
-    assert len(looked_up) <= 2 and looked_up <= threads_with(trace, PYTORCH_STORE)
-
-
-def threads_with(trace, text):
-    return {line.split()[0] for line in trace.splitlines() if text in line}
+        hosts, names = contacts(GAITFUSE, *command)
+        assert "127.0.0.1" in hosts
+        assert {host for host in hosts if not ipaddress.ip_address(host).is_loopback} == set()
+        assert names <= {LOOPBACK_IN_REVERSE}
