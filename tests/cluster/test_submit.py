@@ -1,11 +1,12 @@
 """What `submit` settles before it contacts a cluster."""
 
 import socket
+from types import SimpleNamespace
 
 import pytest
 
-from data_prep.errors import InputError
-from jobs import settings_files
+from data_prep.errors import InputError, RunFailed
+from jobs import settings_files, stop
 from jobs.pretrained import hub_files
 from jobs.recipe import load_recipe
 from jobs.remote_command import RemoteCommand
@@ -48,6 +49,16 @@ def test_a_job_server_that_does_not_answer(tmp_path):
             result = gaitfuse("status", "--address", given, cwd=tmp_path, RAY_AUTH_TOKEN="0" * 64)
             assert (result.returncode, message in result.stderr) == (2, True)
             assert "hunter2" not in result.stderr
+
+
+def test_a_job_that_outlasts_its_stop_is_a_failure(monkeypatch):
+    told = []
+    server = SimpleNamespace(stop=told.append, job=lambda _: SimpleNamespace(exit_code=None))
+    monkeypatch.setattr(stop, "JobServer", lambda _: server)
+    monkeypatch.setattr(stop, "PATIENCE_S", 0)
+    with pytest.raises(RunFailed, match=r"stubborn was told to stop .* still runs"):
+        stop.stop("stubborn")
+    assert told == ["stubborn"]
 
 
 def test_recipes_and_studies_are_read_as_they_were_shipped(tmp_path, monkeypatch):

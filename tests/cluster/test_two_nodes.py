@@ -148,6 +148,15 @@ def test_real_walkers_from_s3_to_a_registered_model(user, real_data, tmp_path):
     for here in (("evaluate", *testing), ("score", "s3://bucket/e.parquet")):
         assert user.json(*here)["mAP"] == pytest.approx(there["mAP"], abs=0.005)
 
+    assert user.json("submit", "--", "register", "ddp", "kth")["model"] == "models:/kth/2"
+    for alias in ("here", "there"):
+        user.json("promote", "kth", 1, "--alias", alias)
+    promoting = ["promote", "kth", 2, "--force", "--alias"]
+    here, there = user.json(*promoting, "here"), user.json("submit", "--", *promoting, "there")
+    assert there["mAP"] == pytest.approx(here["mAP"], abs=0.005)
+    assert list(there["mAP"]) == ["models:/kth/2", "models:/kth/1"]
+    assert user.tracker.get_model_version_by_alias("kth", "there").version == "2"
+
 
 def test_whatever_is_lost_the_run_ends_as_an_unbroken_one(user):
     cluster, command = user.cluster, training("broken", 2)

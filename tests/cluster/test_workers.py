@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from cluster.errors import ClusterError
 from cluster.workers import NodeGroup, Workers, plan_run, plan_workers
 from tests.support import gaitfuse
+from tests.trees import write
 
 COUNTS = [1, 2, 4, 8, 16, 32]
 LAPTOP = [NodeGroup(cpus=6, gpus=0, count=1)]
@@ -63,3 +65,14 @@ def test_a_cluster_that_does_not_answer_is_reported(source, tmp_path):
     assert result.returncode == 2
     assert f"Cannot join the Ray cluster at RAY_ADDRESS={address}" in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.ray
+def test_doctor_reports_unwritable_storage_among_its_other_checks(dataset, tmp_path):
+    storage = write(tmp_path / "a file", "") / "runs"
+    how = ["--data", dataset.path, "--storage", storage, "--json"]
+    result = gaitfuse("doctor", *how, cwd=tmp_path)
+    problems = {check["subject"]: check["problem"] for check in json.loads(result.stdout)["checks"]}
+    assert result.returncode == 2
+    assert "a file" in problems[f"{storage} is writable"]
+    assert problems["Dataset 1 is whole"] == ""
