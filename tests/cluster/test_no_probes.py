@@ -19,7 +19,7 @@ UNSET = ["RAY_USAGE_STATS_ENABLED", "MLFLOW_DISABLE_TELEMETRY", "AWS_EC2_METADAT
 UNSET += ["HF_HUB_OFFLINE", "CI", "PYTEST_CURRENT_TEST"]  # MLflow is quiet under the last two
 OWN_RESOLVER = ["unshare", "--mount", "sh", "-c"]
 OWN_RESOLVER += ['mount --bind resolv.conf /etc/resolv.conf && exec "$@"', "sh"]
-TRACING = ["strace", "--seccomp-bpf", "-f", "-o", "trace"]
+TRACING = ["strace", "--seccomp-bpf", "-f", "-s200", "-o", "trace"]
 TRACING += ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none"]
 
 
@@ -39,7 +39,7 @@ def contacts(tmp_path):
         assert result.returncode == 0, result.stderr
         trace = (tmp_path / "trace").read_text(errors="replace")
         hosts = map(ipaddress.ip_address, ADDRESS.findall(trace))
-        return {str(getattr(host, "ipv4_mapped", None) or host) for host in hosts}, names
+        return [getattr(host, "ipv4_mapped", None) or host for host in hosts], names
 
     return run
 
@@ -52,7 +52,7 @@ with contextlib.suppress(socket.gaierror):
     socket.getaddrinfo("telemetry.example.", 443)
 """
     hosts, names = contacts(sys.executable, "-c", script)
-    assert hosts == {"127.0.0.1", "127.0.0.2"}
+    assert set(map(str, hosts)) == {"127.0.0.1", "127.0.0.2"}
     assert names == {"telemetry.example"}
 
 
@@ -60,8 +60,10 @@ with contextlib.suppress(socket.gaierror):
 def test_data_train_and_tune_contact_nobody(contacts, source, tmp_path):
     write(tmp_path / "study.yaml", "recipe: gaitset\nvary: {optimizer.lr: {choices: [0.1]}}")
     study = ["tune", "study.yaml", "--data", "data", "--trials", 1, "--workers", 2]
-    for command in (["prepare", source, "data"], [*study, *tiny("gaitset")]):
-        hosts, names = contacts(GAITFUSE, *command)
-        assert "127.0.0.1" in hosts
-        assert {host for host in hosts if not ipaddress.ip_address(host).is_loopback} == set()
-        assert names <= {LOOPBACK_IN_REVERSE}
+    hosts, names = contacts(GAITFUSE, "prepare", source, "data")
+    assert names == set()
+    more_hosts, names = contacts(GAITFUSE, *study, *tiny("gaitset"))
+    assert names <= {LOOPBACK_IN_REVERSE}
+    contacted = hosts + more_hosts
+    assert len(contacted) > 50
+    assert {host for host in contacted if not host.is_loopback} == set()
