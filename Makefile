@@ -1,12 +1,16 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 .PHONY: install demo cluster test test-quick test-gpu bench bench-gpu lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: .python-version
+	@$(PYTHON) --version 2>/dev/null | grep -q '^Python $(VERSION)\.' || { echo 'gaitfuse needs Python $(VERSION). Get it with `uv python install $(VERSION)`, or name it: make PYTHON=/path/to/python' >&2; exit 2; }
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

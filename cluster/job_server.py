@@ -111,7 +111,7 @@ def _checked(address: str | None) -> str:
     return address
 
 
-def _job(details: "JobDetails") -> Job:
+def _job(details: JobDetails) -> Job:
     state, code = details.status.value.lower(), details.driver_exit_code
     if state == "stopped":
         code = STOPPED

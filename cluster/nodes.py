@@ -2,9 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
-
-Answer = TypeVar("Answer")
 
 ANSWERING_S = 120
 
@@ -29,7 +26,7 @@ def on_this_node() -> dict[str, float]:
     return {name: 0.001 for name in resources if name.startswith("node:")}
 
 
-def on_every_node(ask: Callable[[], Answer]) -> dict[Node, Answer | Exception]:
+def on_every_node[Answer](ask: Callable[[], Answer]) -> dict[Node, Answer | Exception]:
     """Needs no free CPU. A node that is lost meanwhile is left out."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

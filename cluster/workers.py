@@ -8,7 +8,7 @@ from typing import Literal
 from cluster.errors import ClusterError
 
 Device = Literal["auto", "cpu", "gpu"]
-WorkerCount = int | tuple[int, int] | None  # a pair is the fewest and the most
+type WorkerCount = int | tuple[int, int] | None  # a pair is the fewest and the most
 
 MOST_CPUS = {"cpu": 16, "gpu": 9}  # a GPU worker has one to drive it, and the rest decode
 POOL_CPUS = {"cpu": 4, "gpu": 1}  # for each actor of a pool
@@ -38,7 +38,7 @@ class Workers:
     def bundle(self) -> dict[str, float]:
         return {"CPU": self.cpus} | ({"GPU": 1} if self.use_gpu else {})
 
-    def only(self, count: int) -> "Workers":
+    def only(self, count: int) -> Workers:
         return replace(self, count=count, fewer=())
 
     def is_free(self) -> bool:

@@ -37,7 +37,8 @@ def read_members(archive: Location, wanted: Callable[[str], object]) -> dict[str
     return found
 
 
-Member = tuple[str, int, Callable[[], bytes] | None]  # path, size, and a reader for a regular file
+# A path, a size, and a reader for a regular file.
+type Member = tuple[str, int, Callable[[], bytes] | None]
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[Member]:

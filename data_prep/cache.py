@@ -25,7 +25,7 @@ class ShardCache:
     limit: float  # bytes
 
     @classmethod
-    def of_this_node(cls) -> "ShardCache":
+    def of_this_node(cls) -> ShardCache:
         given = os.environ.get("GAITFUSE_CACHE_GB") or DEFAULT_GB
         try:
             limit = 1e9 * float(given)

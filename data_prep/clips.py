@@ -65,7 +65,7 @@ def read_clip(
     if inputs.masks:
         masks = [_outline(mask) for mask in taken["masks"]]
         if inputs.masks == "box":
-            masks = list(map(_body_box, decoded, masks, taken["keypoints"]))
+            masks = list(map(_body_box, decoded, masks, taken["keypoints"], strict=True))
         clip.masks = np.array([images.resize(mask, size) for mask in masks])
     if inputs.silhouettes:
         clip.silhouettes = _silhouettes(taken["silhouettes"])

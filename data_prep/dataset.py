@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from data_prep.shard_files import Shards, open_parquet
 from data_prep.silhouettes import GAIT_VERSION
 from data_prep.storage import Location, explaining_s3, locate
 
-Entry = dict[str, Any]  # a row of the index
-Result = TypeVar("Result")
+type Entry = dict[str, Any]  # a row of the index
 
 REQUESTS_AT_ONCE = 16
 
@@ -141,12 +140,12 @@ class Tracklets:
     def _shards_of(self, tracklets: Iterable[int]) -> list[tuple[Shards, int]]:
         return [*dict.fromkeys((self.stored[i].shards, self.entry(i)["shard"]) for i in tracklets)]
 
-    def relabelled(self, labels: Iterable[Labels]) -> "Tracklets":
+    def relabelled(self, labels: Iterable[Labels]) -> Tracklets:
         return Tracklets(self.name, self.fingerprint, list(labels), self.stored)
 
 
 class Dataset(Tracklets):
-    def __init__(self, location: "str | Location") -> None:
+    def __init__(self, location: str | Location) -> None:
         self.path = locate(location)
         self.manifest = schema.Manifest.read(self.path)
         with open_parquet(self.path / schema.INDEX) as file:
@@ -166,12 +165,12 @@ class Dataset(Tracklets):
         )
 
 
-def read_each(
+def read_each[Result](
     read: Callable[..., Result], footage: Sequence[Footage], *more: Iterable[Any]
 ) -> list[Result]:
     """As `map` does. Footage on S3 is read side by side, since each request is mostly a wait."""
     if not any(isinstance(each, StoredFootage) and each.shards.edition for each in footage):
-        return list(map(read, footage, *more))
+        return list(map(read, footage, *more, strict=True))
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return list(pool.map(read, footage, *more))
 

@@ -11,7 +11,7 @@ from data_prep import images, silhouettes
 from data_prep.errors import InputError
 from data_prep.gait_cycles import whole_cycles
 
-Positions = NDArray[np.intp]
+type Positions = NDArray[np.intp]
 
 SEQUENCE_COLUMNS = ("frames", "masks", "keypoints", "silhouettes", "quality")
 ASPECT_TOLERANCE = 0.05

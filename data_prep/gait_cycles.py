@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from data_prep.images import Pixels
 
-Ticks = NDArray[np.int64]  # time, in the tracklet's usual distance between frames
-Curve = NDArray[np.float64]  # a difference between silhouettes, for each lag in ticks
+type Ticks = NDArray[np.int64]  # time, in the tracklet's usual distance between frames
+type Curve = NDArray[np.float64]  # a difference between silhouettes, for each lag in ticks
 
 LEG_ROWS = slice(36, None)
 MOMENTS_EXAMINED = 256

@@ -12,8 +12,8 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-Pixels = NDArray[np.uint8]
-Size = tuple[int, int]  # height, width
+type Pixels = NDArray[np.uint8]
+type Size = tuple[int, int]  # height, width
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_PIXELS = 40_000_000  # an 8K video frame has 33 million
@@ -58,7 +58,7 @@ def decode_mask(encoded: bytes) -> Pixels:
     if encoded.startswith(JPEG_SIGNATURE):
         threshold = 127  # fixed, or the noise in a blank one would become a body
     else:
-        brightest = image.max()
+        brightest = int(image.max())
         threshold = 0 if is_coloured or brightest < MOST_BODY_PARTS else brightest // 2
     is_body = (image > threshold).view(np.uint8)
     return np.negative(is_body, out=is_body)  # -1 is 255

@@ -8,7 +8,7 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from data_prep.errors import InputError
 from data_prep.storage import Location
 
-Keypoints = dict[int, list[tuple[FiniteFloat, FiniteFloat, FiniteFloat]]]
+type Keypoints = dict[int, list[tuple[FiniteFloat, FiniteFloat, FiniteFloat]]]
 _KEYPOINTS = TypeAdapter(Keypoints)
 
 

@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
 import ray
 import ray.data
 from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
+from ray.util.annotations import RayDeprecationWarning
 
 from data_prep import masking, shards
 from data_prep.errors import InputError, RunFailed, first_line
@@ -20,8 +21,7 @@ from data_prep.planning import ShardPlan
 from data_prep.segmentation import CROPS_AT_ONCE, Segment
 from data_prep.storage import Location, explaining_s3
 
-Row = dict[str, Any]
-Result = TypeVar("Result")
+type Row = dict[str, Any]
 
 ATTEMPTS = 3  # after lost workers; Ray Data would try for ever what can never fit in memory
 
@@ -87,7 +87,7 @@ def crops_per_second(model: str, load: Callable[[str], Segment], pool: Pool) -> 
     return rate
 
 
-def in_actors(
+def in_actors[Result](
     start: Callable[[], Callable[[int], Result]], count: int, pool: Pool, in_order: bool = False
 ) -> Iterator[Result]:
     """Each actor calls `start` once, and then what it returned for some of `count` numbers."""
@@ -129,7 +129,8 @@ def _results(count: int, mapped: Callable[[ray.data.Dataset], ray.data.Dataset])
         rows = ray.data.from_items(
             [{"number": n} for n in sorted(left)], override_num_blocks=len(left)
         )
-        with warnings.catch_warnings(action="ignore"):  # Ray 2.61 has no named way to stop retries
+        # Only `max_retries` and `max_restarts` stop endless retries, and Ray 2.61 has no successor.
+        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
             work = mapped(rows)
         batches: Iterable[Any] = work.iter_batches(
             batch_size=None, prefetch_batches=0, batch_format="pyarrow"

@@ -1,15 +1,11 @@
 """The stored form of a dataset: shards, an index of tracklets, and a manifest written last."""
 
-from typing import TypeVar
-
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from data_prep.errors import InputError
 from data_prep.labels import LABEL_COLUMNS
 from data_prep.storage import Location
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 FORMAT_VERSION = 2
 MANIFEST, INDEX, SHARDS = "manifest.json", "index.parquet", "shards"
@@ -88,7 +84,7 @@ class Manifest(_Versioned):
         return str(self.settings.get("layout"))
 
     @classmethod
-    def read(cls, dataset: Location) -> "Manifest":
+    def read(cls, dataset: Location) -> Manifest:
         path = dataset / MANIFEST
         if not path.is_file():
             if (dataset / UNFINISHED).is_file():
@@ -107,7 +103,7 @@ class Manifest(_Versioned):
             raise InputError(f"{path} is damaged. Prepare the dataset again.") from error
 
 
-def read_versioned(path: Location, kind: type[Stored], newest: int) -> Stored:
+def read_versioned[Stored: BaseModel](path: Location, kind: type[Stored], newest: int) -> Stored:
     """Checks the version first, so that a newer file is not reported as a damaged one."""
     text = path.read_bytes()
     check_version(path, _Versioned.model_validate_json(text).format_version, newest)

@@ -9,7 +9,7 @@ from data_prep.images import Pixels
 DEFAULT_SEGMENTER = "facebook/sam2.1-hiera-tiny"
 CROPS_AT_ONCE = 32
 
-Segment = Callable[[Sequence[Pixels]], list[Pixels]]
+type Segment = Callable[[Sequence[Pixels]], list[Pixels]]
 
 
 def masks_for(frames: Iterable[bytes], segment: Segment) -> Iterator[bytes]:

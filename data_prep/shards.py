@@ -39,7 +39,7 @@ class Receipt(BaseModel):
     segmenter: str | None = None
 
     @classmethod
-    def read(cls, dataset: Location, number: int) -> "Receipt | None":
+    def read(cls, dataset: Location, number: int) -> Receipt | None:
         """None for a shard that is missing or damaged."""
         try:
             with open_parquet(schema.shard_path(dataset, number)) as file:

@@ -9,14 +9,14 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TYPE_CHECKING
 
 from data_prep.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from upath import UPath
 
-Location: TypeAlias = "Path | UPath"
+type Location = Path | UPath
 
 S3 = "s3://"
 SCRATCH_SUFFIX = ".partial"
@@ -29,7 +29,7 @@ def local_path(location: str | Path) -> Path:
     return Path(location).expanduser().resolve()
 
 
-def locate(location: "str | Location") -> Location:
+def locate(location: str | Location) -> Location:
     """A local path, or an `s3://` address in a bucket that answers."""
     address = str(location)
     if not address.startswith(S3):
@@ -211,7 +211,7 @@ def _download(source: Location, target: Path) -> None:
         source.fs.get_file(source.path, str(target))
 
 
-def _on_s3(address: str, patient: bool = True) -> "UPath":
+def _on_s3(address: str, patient: bool = True) -> UPath:
     from data_prep.s3 import s3_path  # s3fs takes half a second to import
 
     return s3_path(address, patient)

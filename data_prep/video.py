@@ -17,7 +17,7 @@ class UnreadableVideo(Exception):
     """The message is the reason."""
 
 
-def decode(path: Location) -> Generator[tuple[int, av.VideoFrame], None, None]:
+def decode(path: Location) -> Generator[tuple[int, av.VideoFrame]]:
     """Frames with their numbers, from 1. It stops at damage, after which numbers would be wrong."""
     numbers = count(1)
     try:
@@ -26,7 +26,6 @@ def decode(path: Location) -> Generator[tuple[int, av.VideoFrame], None, None]:
             av.open(
                 file,
                 "r",
-                metadata_errors="ignore",
                 container_options={"format_whitelist": CONTAINERS},
             ) as container,
         ):

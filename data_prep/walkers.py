@@ -17,9 +17,9 @@ OVERSAMPLING = 2
 PIXELS_PER_METRE = 60 * OVERSAMPLING
 CAMERA_TILT = 0.2  # radians above the horizon; without it, front and back views would be alike
 
-Point = NDArray[np.float64]  # forward, left, up; in metres
+type Point = NDArray[np.float64]  # forward, left, up; in metres
 UP = np.array([0.0, 0.0, 1.0])
-Limb = tuple[Point, Point, float, Point]  # two ends, radius, colour
+type Limb = tuple[Point, Point, float, Point]  # two ends, radius, colour
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Walker:
     sleeves: bool
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "Walker":
+    def draw(cls, rng: np.random.Generator) -> Walker:
         return cls(
             leg=rng.uniform(0.74, 0.96),
             torso=rng.uniform(0.46, 0.6),

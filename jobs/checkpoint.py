@@ -60,7 +60,7 @@ class Restart:
     progress: Progress
 
     @classmethod
-    def read(cls, folder: Path) -> "Restart":
+    def read(cls, folder: Path) -> Restart:
         try:
             progress = read_versioned(folder / PROGRESS, Progress, FORMAT_VERSION)
             return cls(load_file(folder / WEIGHTS), load_file(folder / OPTIMIZER), progress)

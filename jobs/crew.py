@@ -73,7 +73,7 @@ class Crew:
             if ray.get(self.foreman.close.remote(), timeout=LEAVING_S):
                 ray.kill(self.foreman)
 
-    def __enter__(self) -> "Crew":
+    def __enter__(self) -> Crew:
         return self
 
     def __exit__(self, *_: object) -> None:

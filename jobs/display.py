@@ -31,7 +31,7 @@ WORDS |= {"job", "state", "started", "command", "node"}
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def show_summary(summary: "Summary") -> None:
+def show_summary(summary: Summary) -> None:
     out.print(
         f"{summary.dataset}: {summary.tracklets:,} tracklets, {summary.frames:,} frames, "
         f"{summary.people:,} people"
@@ -57,7 +57,7 @@ def show_summary(summary: "Summary") -> None:
         out.print(f"Contact sheet: {summary.contact_sheet}")
 
 
-def show_training(result: "TrainResult") -> None:
+def show_training(result: TrainResult) -> None:
     out.print(
         f"Trained {result.steps:,} steps at {result.tracklets_per_second:,.1f} tracklets/s, "
         f"waiting {result.data_wait:.1%} of that time for data."
@@ -68,7 +68,7 @@ def show_training(result: "TrainResult") -> None:
     out.print(f"Model:  {result.model}\nMLflow: {result.mlflow_ui}")
 
 
-def show_scores(scores: "Scores") -> None:
+def show_scores(scores: Scores) -> None:
     out.print(
         f"{scores.protocol}: {scores.queries:,} queries against {scores.gallery:,} tracklets; "
         f"test-time options: {', '.join(scores.options) or 'none'}"
@@ -100,21 +100,21 @@ def show_scores(scores: "Scores") -> None:
         out.print(f"Report: {scores.report}")
 
 
-def show_splits(result: "SplitsResult") -> None:
+def show_splits(result: SplitsResult) -> None:
     show_scores(result.scores)
     out.print(
         f"Models: {result.runs[0].name} to {result.runs[-1].name}\nMLflow: {result.mlflow_ui}"
     )
 
 
-def show_embedding(result: "EmbedResult") -> None:
+def show_embedding(result: EmbedResult) -> None:
     out.print(
         f"Wrote {result.tracklets:,} embeddings of {result.dimensions:,} numbers to {result.out}; "
         f"test-time options: {', '.join(result.options) or 'none'}"
     )
 
 
-def show_study(result: "TuneResult") -> None:
+def show_study(result: TuneResult) -> None:
     states = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
     out.print(f"Study {result.name}: {states}.")
     if best := result.best:
@@ -132,18 +132,18 @@ def show_study(result: "TuneResult") -> None:
     out.print(f"Report: {result.report}\nMLflow: {result.mlflow_ui}")
 
 
-def show_registration(result: "RegisterResult") -> None:
+def show_registration(result: RegisterResult) -> None:
     from rich.markdown import Markdown
 
     out.print(Markdown(result.card_text, hyperlinks=False), soft_wrap=False)
     out.print(f"\nModel: {result.model}")
 
 
-def show_promotion(result: "PromoteResult") -> None:
+def show_promotion(result: PromoteResult) -> None:
     out.print(f"{result.model} is version {result.version}. {result.reason}")
 
 
-def show_export(result: "ExportResult") -> None:
+def show_export(result: ExportResult) -> None:
     out.print(f"Wrote {', '.join(result.files)} to {result.out}")
     if result.onnx_difference is not None:
         out.print(
@@ -151,7 +151,7 @@ def show_export(result: "ExportResult") -> None:
         )
 
 
-def show_search(result: "SearchResult") -> None:
+def show_search(result: SearchResult) -> None:
     rows = [
         [
             str(match.rank),
@@ -167,7 +167,7 @@ def show_search(result: "SearchResult") -> None:
     out.print(f"The first {len(rows)} of {result.gallery:,} tracklets. Picture: {result.picture}")
 
 
-def show_demo(result: "DemoResult") -> None:
+def show_demo(result: DemoResult) -> None:
     show_summary(result.dataset)
     start = "pretrained" if result.pretrained else "random"
     out.print(f"\nScores on rendered walkers, from {start} weights. Real footage is far harder.")
@@ -176,15 +176,15 @@ def show_demo(result: "DemoResult") -> None:
     show_training(result.training)
 
 
-def show_job(result: "JobResult") -> None:
+def show_job(result: JobResult) -> None:
     print(result.job + "\n" if result.exit_code is None else result.output, end="")
 
 
-def show_logs(result: "Logs") -> None:
+def show_logs(result: Logs) -> None:
     print(result.log, end="")
 
 
-def show_status(result: "Status") -> None:
+def show_status(result: Status) -> None:
     rows = [
         [
             job.id,
@@ -197,7 +197,7 @@ def show_status(result: "Status") -> None:
     _table(["job", "state", "started", "command"], rows)
 
 
-def show_checks(result: "DoctorResult") -> None:
+def show_checks(result: DoctorResult) -> None:
     _table(["node", "CPUs", "GPUs"], [[str(n), str(n.cpus), str(n.gpus)] for n in result.nodes])
     out.print()
     for check in result.checks:
@@ -207,7 +207,7 @@ def show_checks(result: "DoctorResult") -> None:
             out.print(f"{'':9}{line}")
 
 
-def _points(metrics: "Metrics") -> list[str]:
+def _points(metrics: Metrics) -> list[str]:
     return [f"{100 * value:.2f}" for value in metrics.metrics().values()]
 
 

@@ -9,8 +9,8 @@ from data_prep.errors import InputError
 from data_prep.labels import BENCHMARKS
 from reid_models.protocols import Division, offered_protocols, protocol_named
 
-Split = int | Literal["all"] | None
-Data = str | Path | Sequence[str | Path]
+type Split = int | Literal["all"] | None
+type Data = str | Path | Sequence[str | Path]
 
 
 def choose_divisions(

@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 METADATA_KEY = b"gaitfuse"
 ROWS_READ = 128  # wide rows decode faster, and in less memory, in small blocks
 
-Embeddings = NDArray[np.float32]
+type Embeddings = NDArray[np.float32]
 
 
 class Provenance(BaseModel):

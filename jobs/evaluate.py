@@ -96,9 +96,9 @@ def examine(
 
 def publish(
     evaluation: Evaluation,
-    run: "Run | None",
+    run: Run | None,
     step: int,
-    report: "Location | None" = None,
+    report: Location | None = None,
     pictures: bool = True,
 ) -> Scores:
     """Logs the scores to `run`, and with them a report if there is a file to write it to."""

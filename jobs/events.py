@@ -39,4 +39,4 @@ class Ended:
     test: Scores | None = None
 
 
-Event = Report | Saved | Notice | Ended
+type Event = Report | Saved | Notice | Ended

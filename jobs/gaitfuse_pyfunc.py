@@ -23,7 +23,7 @@ class Endpoint:
     def __init__(self, model: serving.ServedModel) -> None:
         self.model = model
 
-    def predict(self, model_input: "pd.DataFrame") -> NDArray[np.float32]:
+    def predict(self, model_input: pd.DataFrame) -> NDArray[np.float32]:
         try:
             return self.model.predict(model_input)
         except InputError as error:

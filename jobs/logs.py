@@ -29,7 +29,7 @@ class JobResult:
     result: Any = None  # the same, parsed, if it was given --json
 
     @classmethod
-    def of(cls, job: Job, log: str = "") -> "JobResult":
+    def of(cls, job: Job, log: str = "") -> JobResult:
         lines = [line for line in log.split("\n") if line.startswith(RESULT_MARK)]
         output, result = "".join(f"{line.removeprefix(RESULT_MARK)}\n" for line in lines), None
         with suppress(ValueError):

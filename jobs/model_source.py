@@ -21,7 +21,7 @@ class FoundModel:
     address: str  # that will still mean this model when an alias has moved
     weights_sha256: str
     card: str | None  # as JSON, if it was registered
-    run: "Run | None"  # that trained it; None for a folder
+    run: Run | None  # that trained it; None for a folder
 
 
 def load_model(name: str | Path, storage: Location) -> FoundModel:
@@ -44,6 +44,6 @@ def opened_model(name: str | Path, storage: Location) -> Iterator[tuple[Path, Fo
         yield folder, _read(folder, fixed, run)
 
 
-def _read(folder: Path, address: str, run: "Run | None") -> FoundModel:
+def _read(folder: Path, address: str, run: Run | None) -> FoundModel:
     card = (folder / CARD).read_text("utf-8") if (folder / CARD).is_file() else None
     return FoundModel(SavedModel.load(folder), address, weights_sha256(folder), card, run)

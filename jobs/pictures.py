@@ -82,7 +82,7 @@ def _panel(dataset: Dataset, tracklet: int, show_frames: bool, show_gait: bool) 
     )
     parts: list[Pixels] = []
     if clip.frames is not None and clip.masks is not None:
-        parts += map(_outlined, clip.frames, clip.masks)
+        parts += map(_outlined, clip.frames, clip.masks, strict=True)
     elif show_frames:
         parts.append(np.zeros((FRAME[0], MOMENTS * FRAME[1], 3), np.uint8))
     if show_gait and clip.silhouettes is not None and clip.gei is not None:

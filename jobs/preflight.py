@@ -47,7 +47,7 @@ class Check:
     is_fatal: bool = True
 
     @classmethod
-    def of(cls, subject: str, test: Callable[[], object], is_fatal: bool = True) -> "Check":
+    def of(cls, subject: str, test: Callable[[], object], is_fatal: bool = True) -> Check:
         try:
             test()
         except (ClusterError, InputError, OSError) as error:

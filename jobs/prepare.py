@@ -102,7 +102,7 @@ def _write(
                 bar.advance(crops)
 
 
-def _segmenters(draft: Draft, tasks: list[list[ShardPlan]], model: str, device: Device) -> "Pool":
+def _segmenters(draft: Draft, tasks: list[list[ShardPlan]], model: str, device: Device) -> Pool:
     """Fits a pool to the cluster, and says how long it will take."""
     from data_prep import pipeline
 

@@ -10,7 +10,7 @@ from data_prep.segmentation import DEFAULT_SEGMENTER
 from data_prep.storage import Location, copy_file, locate, write_whole
 from jobs.shipment import shipment
 
-HubFile = tuple[str, str]  # a repository, and a file of it
+type HubFile = tuple[str, str]  # a repository, and a file of it
 
 WEIGHTS = "model.safetensors"
 

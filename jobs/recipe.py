@@ -30,7 +30,7 @@ from reid_models.protocols import TestOptions
 from reid_models.sampling import BatchShape
 from reid_models.saved_model import Description
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 Several = Annotated[int, Field(ge=2, le=1024)]
 
 
@@ -78,7 +78,7 @@ class Recipe(Config):
     def flattened(self) -> Settings:
         return dotted(self.model_dump(mode="json"))
 
-    def changed(self, changes: Settings) -> "Recipe":
+    def changed(self, changes: Settings) -> Recipe:
         """`changes` has dotted keys or sections."""
         return _validated(_merged(self.model_dump(mode="json"), _nested(changes)))
 

@@ -33,7 +33,7 @@ class RemoteCommand:
     options: dict[str, Any]
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "RemoteCommand":
+    def parse(cls, words: Sequence[str]) -> RemoteCommand:
         """Refuses what the command line would, and anything that a job record must not hold."""
         from jobs.cli import app
 

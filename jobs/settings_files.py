@@ -22,7 +22,7 @@ BUILT_IN = {
 }
 MAX_BYTES = 100_000
 
-Files = dict[str, tuple[str, str]]
+type Files = dict[str, tuple[str, str]]
 
 _recorded: ContextVar[Files] = ContextVar("recorded")
 

@@ -76,11 +76,11 @@ class Tracker:
     def begin(
         self,
         name: str,
-        recipe: "Recipe",
-        dataset: "Tracklets",
+        recipe: Recipe,
+        dataset: Tracklets,
         tags: Mapping[str, str] = {},
-        parent: "Run | None" = None,
-    ) -> "Run":
+        parent: Run | None = None,
+    ) -> Run:
         """A new run. Use it as a context, or end it."""
         tags = {
             **code_version(),
@@ -101,7 +101,7 @@ class Tracker:
                 on_failure.pop_all()
         return run
 
-    def reopen(self, run_id: str) -> tuple["Run", list["Run"]]:
+    def reopen(self, run_id: str) -> tuple[Run, list[Run]]:
         """An earlier run, running again, and the children that a killed command left open."""
         with self.explaining(f"Cannot go on with the run {run_id}"):
             experiment = self.client.get_run(run_id).info.experiment_id
@@ -226,7 +226,7 @@ class Run:
                 self.client.log_batch(self.id, tags=[RunTag(*pair) for pair in tags.items()])
             self.client.set_terminated(self.id, status)
 
-    def __enter__(self) -> "Run":
+    def __enter__(self) -> Run:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

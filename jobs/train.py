@@ -72,7 +72,7 @@ def train(
 
 
 def run_training(
-    plan: TrainingPlan, folder: RunFolder, setup: Setup, parent: "Run | None" = None
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, parent: Run | None = None
 ) -> TrainResult:
     """Starts the run, resumes it, or gives its result if it has finished. Ray must be running."""
     from jobs.crew import Crew, Task
@@ -103,10 +103,10 @@ def run_training(
 def tracked_run(
     folder: RunFolder,
     plan: TrainingPlan,
-    tracker: "Tracker",
+    tracker: Tracker,
     tags: Mapping[str, str] = {},
-    parent: "Run | None" = None,
-) -> "Run":
+    parent: Run | None = None,
+) -> Run:
     """The folder's MLflow run, begun or running again."""
     if earlier := folder.read(RUN_ID_FILE):
         return tracker.reopen(earlier)[0]
@@ -126,7 +126,7 @@ def run_tags(plan: TrainingPlan, workers: Workers) -> dict[str, str]:
 
 
 def _logged(
-    plan: TrainingPlan, folder: RunFolder, setup: Setup, monitor: "Monitor", group: Workers
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, monitor: Monitor, group: Workers
 ) -> TrainResult:
     from jobs.registry import Registry
 
@@ -148,7 +148,7 @@ def _logged(
         )
 
 
-def _monitored(plan: TrainingPlan, crew: "Crew", folder: RunFolder, run: "Run") -> "Monitor":
+def _monitored(plan: TrainingPlan, crew: Crew, folder: RunFolder, run: Run) -> Monitor:
     from jobs.train_monitor import Monitor
 
     resume = f"resume with --name {folder.path.name}"
@@ -163,7 +163,7 @@ def _monitored(plan: TrainingPlan, crew: "Crew", folder: RunFolder, run: "Run") 
             raise Diverged(f"{error} {_remains(folder)} Lower optimizer.lr.") from None
         except RunFailed as error:
             raise RunFailed(f"{error}\nOnce the cause is mended, {resume}.") from None
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             note(f"To go on from the last checkpoint, {resume}.")
             raise
         finally:

@@ -34,7 +34,7 @@ def training_events(
     device: torch.device,
     restart: Restart | None = None,
     wants_checkpoint: Callable[[], bool] = lambda: False,
-) -> Generator[Report | Checkpoint, None, None]:
+) -> Generator[Report | Checkpoint]:
     """Trains. Every worker yields the same kinds of event at the same steps."""
     recipe, network = plan.recipe, plan.initial_model()
     trainer, done, best = plan.trainer(network, device), 0, None

@@ -66,7 +66,7 @@ class TrainingPlan:
         freeze(network, self.recipe.train.freeze)
         return network
 
-    def self_contained(self) -> "TrainingPlan":
+    def self_contained(self) -> TrainingPlan:
         """With its first weights, so that workers need neither the model hub nor a local file."""
         if self.first_weights:
             return self

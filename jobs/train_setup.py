@@ -50,7 +50,7 @@ class Setup:
         device: Device,
         register: str | None,
         storage: str | Path | None,
-    ) -> "Setup":
+    ) -> Setup:
         if register is not None:
             check_name("--register", register)
         root = storage_folder(storage)
@@ -63,7 +63,7 @@ class Setup:
         return setup
 
     @cached_property
-    def tracker(self) -> "Tracker":
+    def tracker(self) -> Tracker:
         from jobs.tracking import Tracker
 
         return Tracker(self.storage)

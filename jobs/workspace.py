@@ -14,11 +14,11 @@ DEFAULT = "gaitfuse-runs"
 RUN_ID_FILE = "mlflow-run-id"
 
 
-def storage_folder(storage: "str | Location | None") -> Location:
+def storage_folder(storage: str | Location | None) -> Location:
     return locate(storage_name(storage))
 
 
-def storage_name(storage: "str | Location | None") -> str:
+def storage_name(storage: str | Location | None) -> str:
     return str(storage or os.environ.get("GAITFUSE_STORAGE") or DEFAULT)
 
 
@@ -26,7 +26,7 @@ def run_folder(storage: Location, name: str) -> Location:
     return storage / "runs" / name
 
 
-def find_model(name: str | Path, storage: Location) -> "str | Location":
+def find_model(name: str | Path, storage: Location) -> str | Location:
     """A model's folder, or as text its address in MLflow."""
     if (address := str(name)).startswith(("models:/", "runs:/")):
         return address

@@ -17,8 +17,8 @@ from torch.utils.checkpoint import checkpoint
 from reid_models.models.backbone import Pretrained
 from reid_models.models.base import ClipByClip
 
-Forward = Callable[..., Any]
-MakeContext = Callable[[], AbstractContextManager[Any]]
+type Forward = Callable[..., Any]
+type MakeContext = Callable[[], AbstractContextManager[Any]]
 
 
 @contextmanager

@@ -49,13 +49,13 @@ class Batch:
     def images(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in self.tensors().items() if tensor.ndim >= 4}
 
-    def pin_memory(self) -> "Batch":
+    def pin_memory(self) -> Batch:
         return Batch(**{name: tensor.pin_memory() for name, tensor in self.tensors().items()})
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(**{n: t.to(device, non_blocking=True) for n, t in self.tensors().items()})
 
-    def as_floats(self) -> "Batch":
+    def as_floats(self) -> Batch:
         images = {
             n: t.float().div_(255) for n, t in self.tensors().items() if t.dtype == torch.uint8
         }

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-Replacements = dict[Callable[..., Any], Callable[..., Any]]
-Pair = tuple[int, int]
+type Replacements = dict[Callable[..., Any], Callable[..., Any]]
+type Pair = tuple[int, int]
 
 MOST_PIXELS = 16  # in an output map that is made as one matrix product
 FEWEST_CHANNELS = 128  # likewise; with fewer, gathering the patches costs more than it saves

@@ -8,7 +8,7 @@ from torch import Tensor
 from data_prep.errors import InputError, first_line
 from reid_models.batch import Batch
 
-Step = Callable[[Batch], dict[str, Tensor]]
+type Step = Callable[[Batch], dict[str, Tensor]]
 
 WARM_UP_STEPS = 3  # in which the optimiser's state and the libraries' workspaces are made
 

@@ -52,7 +52,7 @@ def judge(ranks_by_query: Sequence[NDArray[np.intp]]) -> list[QueryResult]:
     means = (
         np.add.reduceat([precision, (precision + precision_before) / 2], starts, axis=1) / counts
     )
-    return list(map(QueryResult, *means.tolist(), ranks[starts].tolist()))
+    return list(map(QueryResult, *means.tolist(), ranks[starts].tolist(), strict=True))
 
 
 def summarise(results: Sequence[QueryResult], weights: Sequence[float]) -> Metrics:

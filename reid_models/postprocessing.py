@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Vectors = NDArray[np.float32]
-Indices = NDArray[np.intp]
+type Vectors = NDArray[np.float32]
+type Indices = NDArray[np.intp]
 
 NEIGHBOURS, EXPANSION_NEIGHBOURS, ORIGINAL_WEIGHT = 20, 6, 0.3  # k1, k2 and lambda
 DISTANCES_AT_ONCE = 2**23

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 from data_prep.errors import InputError
 from reid_models.batch import Batch
 
-Make = Callable[[Any], Batch]
-Batches = Generator[Batch, None, None]
+type Make = Callable[[Any], Batch]
+type Batches = Generator[Batch]
 
 AHEAD = 2  # batches, for each thread or process
 MOST_PROCESSES = 8

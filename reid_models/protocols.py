@@ -22,11 +22,11 @@ class TestOptions(Config):
     rerank: bool = False
     remove_camera_mean: bool = False
 
-    def changed(self, **options: bool | None) -> "TestOptions":
+    def changed(self, **options: bool | None) -> TestOptions:
         """None leaves an option as it is."""
         return self.model_copy(update={k: v for k, v in options.items() if v is not None})
 
-    def for_embedding(self) -> "TestOptions":
+    def for_embedding(self) -> TestOptions:
         """Without those that apply only in ranking."""
         return self.changed(rerank=False, remove_camera_mean=False)
 

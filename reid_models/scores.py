@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, pvariance
-from typing import TypeVar
 
 from reid_models.metrics import Metrics, summarise
 from reid_models.ranking import Outcome, Trial, place_of
 
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-Weighted = list[tuple[Trial, float]]  # the weights add up to 1
+type Weighted = list[tuple[Trial, float]]  # the weights add up to 1
 
 WALKING_CONDITIONS = ("nm", "bg", "cl")  # CASIA-B's probes; the first gives the headline
 
@@ -119,7 +116,9 @@ def by_difference(trials: Sequence[Trial], metric: str) -> ByDifference:
     return ByDifference(values, fmean(values.values()), pvariance(values.values()))
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](
+    items: Iterable[Item], key: Callable[[Item], Key]
+) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

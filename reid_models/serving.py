@@ -21,7 +21,7 @@ from reid_models.saved_model import SavedModel
 if TYPE_CHECKING:
     import pandas as pd
 
-Files = Mapping[int, bytes]  # by frame number
+type Files = Mapping[int, bytes]  # by frame number
 
 
 class ServedModel:
@@ -36,14 +36,14 @@ class ServedModel:
         )
 
     @classmethod
-    def load(cls, folder: str | Path) -> "ServedModel":
+    def load(cls, folder: str | Path) -> ServedModel:
         return cls(SavedModel.load(Path(folder)))
 
     def embed(self, frames: Sequence[bytes], masks: Sequence[bytes] = ()) -> NDArray[np.float32]:
         """One tracklet, as the contents of its image files in time order."""
         return self.embedder([self._in_order("the tracklet", frames, masks)])[0]
 
-    def predict(self, model_input: "pd.DataFrame") -> NDArray[np.float32]:
+    def predict(self, model_input: pd.DataFrame) -> NDArray[np.float32]:
         """A row is a tracklet: `frames` and `masks` list its base64 image files, in time order."""
         if not (rows := model_input.to_dict("records")):
             raise InputError("The request holds no tracklet. Send rows with frames or masks.")

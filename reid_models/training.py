@@ -38,7 +38,7 @@ class Trainer:
         if self.is_distributed:
             # Global batch norm keeps the buffers equal, so there is nothing to broadcast.
             self.model = DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True
+                model, forward_sync_buffers=False, gradient_as_bucket_view=True
             )
         self.model.train()
         self.update: Step = self._update

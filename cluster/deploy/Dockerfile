@@ -1,6 +1,6 @@
 # From the repository's root: docker build --file cluster/deploy/Dockerfile --tag IMAGE .
 # PyTorch's wheels bring CUDA with them, so the base needs none.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # gcc: Triton compiles a stub for each GPU kernel of PyTorch's that uses it.
 # openssh-client, rsync: the AWS head sets up its workers. wget: KubeRay's exec probes.

@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: EDIT_REGISTRY/gaitfuse:EDIT_TAG
+  image: EDIT_REGISTRY/gaitfuse:EDIT_TAG # built from Dockerfile, with Python 3.14
   container_name: gaitfuse
   disable_automatic_runtime_detection: true
   run_options:

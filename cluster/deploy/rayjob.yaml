@@ -31,7 +31,7 @@ spec:
               type: RuntimeDefault
           containers:
             - name: ray-head
-              image: &image EDIT_IMAGE
+              image: &image EDIT_IMAGE # built from Dockerfile, with Python 3.14
               securityContext: &unprivileged
                 allowPrivilegeEscalation: false
                 capabilities:

@@ -20,6 +20,7 @@ fail() {
 
 [[ -n ${SLURMD_NODENAME:-} ]] || fail "Start this script with sbatch."
 command -v ray >/dev/null || fail "ray is not on PATH. Activate gaitfuse's environment first."
+[[ $(python --version) == "Python 3.14."* ]] || fail "python is not 3.14. Activate gaitfuse's environment first."
 [[ -n ${GAITFUSE_STORAGE:-} ]] || fail "Set GAITFUSE_STORAGE to s3://... or to a shared folder."
 [[ ${MLFLOW_TRACKING_URI:-} =~ ^https?:// ]] || fail "Set MLFLOW_TRACKING_URI to a server's URL."
 

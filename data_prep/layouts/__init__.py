@@ -34,8 +34,8 @@ LAYOUTS: dict[str, Layout] = {"table": table, **RECOGNISABLE, "mot": mot, "folde
 def read_source(
     path: Location,
     layout: str | None = None,
-    tracks: "Location | None" = None,
-    keypoints: "Location | None" = None,
+    tracks: Location | None = None,
+    keypoints: Location | None = None,
 ) -> Source:
     """Lists the tracklets under `path`. Detects the layout unless it is named."""
     for given in filter(None, (path, tracks, keypoints)):

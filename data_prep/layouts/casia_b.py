@@ -24,7 +24,7 @@ CONDITIONS = ("bg-01", "bg-02", "cl-01", "cl-02", *(f"nm-0{n}" for n in range(1,
 VIEWS = tuple(f"{angle:03d}" for angle in range(0, 181, 18))
 EMPTY_SCENE = "bkgrd"
 
-Key = tuple[str, ...]  # person, condition, view
+type Key = tuple[str, ...]  # person, condition, view
 
 
 def detect(tree: Tree) -> bool:

@@ -30,9 +30,9 @@ SHIFTS = (0, -1, 1, -2, 2)  # frames by which the masks' numbers might be off
 @dataclass(frozen=True, kw_only=True)
 class Walk(SourceTracklet):
     masks: ImageFolder | None
-    archive: "Location | None"
-    video: "Location | None"
-    empty_scene: "Location | None"
+    archive: Location | None
+    video: Location | None
+    empty_scene: Location | None
 
     def __len__(self) -> int:
         return len(self.masks.names) if self.masks else USUAL_LENGTH

@@ -27,7 +27,7 @@ FRAMES_FOLDER = "img1"
 SHARED_NAMES = ("gt/gt.txt", "gt.txt", "tracks.txt", "tracks.csv")  # for a folder's only sequence
 LONGEST_TRACKLET = 2_000  # boxes; a longer track continues in further tracklets
 
-Rows = dict[tuple[str, int], dict[str, str]]  # of the people's table, by sequence and track
+type Rows = dict[tuple[str, int], dict[str, str]]  # of the people's table, by sequence and track
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Recording:
     """What MOT calls a sequence."""
 
     name: str
-    scenes: "Location | ImageFolder"
-    boxes: "Location | None"
+    scenes: Location | ImageFolder
+    boxes: Location | None
 
 
 def detect(tree: Tree) -> bool:
@@ -101,7 +101,7 @@ def _without_copies(sequences: list[Recording], rows: Rows, source: Source) -> l
     return list(kept.values())
 
 
-def _counted_from_one(sequence: Recording, source: Source) -> "Location | ImageFolder":
+def _counted_from_one(sequence: Recording, source: Source) -> Location | ImageFolder:
     scenes = sequence.scenes
     if not isinstance(scenes, ImageFolder) or 0 not in scenes.names:
         return scenes

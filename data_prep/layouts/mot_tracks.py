@@ -22,7 +22,7 @@ MARGIN = (0.15, 0.04)  # of its width and its height; trackers' boxes cut off ha
 
 @dataclass(frozen=True, kw_only=True)
 class Track(SourceTracklet):
-    scenes: "Location | ImageFolder"  # a video, or its frames
+    scenes: Location | ImageFolder  # a video, or its frames
     boxes: NDArray[np.int64]  # rows of frame, left, top, right, bottom
 
     def __len__(self) -> int:
@@ -83,12 +83,12 @@ class Track(SourceTracklet):
         yield from found.values()
 
 
-Scene = Pixels | Skipped
+type Scene = Pixels | Skipped
 
 
 def _scenes(
-    scenes: "Location | ImageFolder", numbers: list[int]
-) -> Generator[tuple[int, Callable[[], Scene]], None, None]:
+    scenes: Location | ImageFolder, numbers: list[int]
+) -> Generator[tuple[int, Callable[[], Scene]]]:
     """Frames in order, each converted to pixels only if it is asked for."""
     if isinstance(scenes, ImageFolder):
         yield from ((number, partial(_read_scene, scenes, number)) for number in numbers)

@@ -55,7 +55,7 @@ class ImageFolder:
 @dataclass(frozen=True, kw_only=True)
 class SourceTracklet(ABC):
     labels: Labels  # the split is empty if the source names none
-    keypoints: "Location | None" = None
+    keypoints: Location | None = None
 
     @abstractmethod
     def __len__(self) -> int:

@@ -62,7 +62,7 @@ def read(tree: Tree) -> Source:
     return source
 
 
-def _find(tree: Tree) -> "Location | None":
+def _find(tree: Tree) -> Location | None:
     if tree.named_file:
         return None if is_video(tree.named_file) else tree.path(tree.named_file)
     return next((tree.path(n) for n in sorted(file_names(tree.root)) if n.lower() == NAME), None)

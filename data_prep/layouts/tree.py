@@ -12,7 +12,7 @@ from data_prep.errors import InputError
 from data_prep.images import IMAGE_SUFFIXES
 from data_prep.storage import Location, files_under
 
-Folder = tuple[str, ...]  # relative to the root
+type Folder = tuple[str, ...]  # relative to the root
 
 DEEPEST = 8  # folders; it also ends a loop of links
 MAX_FILES = 50_000_000  # MARS has 1.2 million
@@ -26,7 +26,7 @@ VIDEO_SUFFIXES = (
 class Tree:
     root: Location
     named_file: str | None = None  # if the user named a file, in the root
-    tracks: "Location | None" = None  # the boxes for that file
+    tracks: Location | None = None  # the boxes for that file
 
     @cached_property
     def files(self) -> dict[Folder, list[str]]:

@@ -14,7 +14,7 @@ from data_prep.layouts.tree import Tree
 from data_prep.schema import PeopleSplit, Skipped
 from data_prep.storage import Location
 
-Walks = dict[str, dict[str, ImageFolder]]  # by person, then by camera
+type Walks = dict[str, dict[str, ImageFolder]]  # by person, then by camera
 
 SPLITS = 10
 

@@ -50,7 +50,7 @@ class Ledger(BaseModel):
     models: dict[str, str] = {}  # that were logged, refitted or registered, by what they are
 
     @classmethod
-    def open(cls, folder: Location, identity: dict[str, Any]) -> "Ledger":
+    def open(cls, folder: Location, identity: dict[str, Any]) -> Ledger:
         if text_of(folder / FILE) is None:
             return cls(identity=identity)
         try:

@@ -34,7 +34,7 @@ FIRST_RUNG, REDUCTION = 5, 3  # percent of a trial's steps; the best third goes 
 DISABLED = ("AUTO_CALLBACK_LOGGERS", "SIGINT_HANDLER", "STRICT_METRIC_CHECKING")
 NO_BANNER = {"RAY_AIR_NEW_OUTPUT": "0"}
 
-Test = Callable[[int | None, Path], Scores]  # on a split, of a model's folder
+type Test = Callable[[int | None, Path], Scores]  # on a split, of a model's folder
 
 
 def run_trials(director: Director, at_once: int, test: Test | None) -> None:

@@ -15,7 +15,7 @@ from jobs.tuning.sampler import Sampler
 from jobs.tuning.study import Study
 from reid_models.protocols import refuse_seen_people
 
-Proposal = tuple[Trial, TrainingPlan]
+type Proposal = tuple[Trial, TrainingPlan]
 
 
 class Search:

@@ -15,7 +15,7 @@ from jobs.tuning.study import Study
 from reid_models.intervals import Lead, lead
 from reid_models.scores import Scores
 
-Files = dict[str, bytes]  # by name
+type Files = dict[str, bytes]  # by name
 
 REPORT = "report.html"
 COLUMNS = {"mAP": "mAP", "rank1": "Rank 1", "rank5": "Rank 5", "rank20": "Rank 20"}

@@ -57,7 +57,7 @@ class Study(Config):
             raise ValueError("give either `vary`, to search, or `variants`, to compare")
         return self
 
-    def without(self, fixed: set[str]) -> "Study":
+    def without(self, fixed: set[str]) -> Study:
         """A key that the command line sets is not searched, and no variant may set it."""
         fixed = fixed | LENGTHS if fixed & LENGTHS else fixed
         for name, changes in self.variants.items():

@@ -81,6 +81,15 @@ def test_the_image_is_pinned_and_does_not_run_as_root():
     assert re.findall(r"^USER (.*)", dockerfile, re.MULTILINE) == ["1000:1000"]
 
 
+def test_every_file_names_the_same_python():
+    version = (ROOT / ".python-version").read_text().strip()
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["requires-python"].startswith(f">={version},")
+    assert f"FROM python:{version}-" in text("Dockerfile")
+    for name in ("raycluster.yaml", "rayjob.yaml", "aws-cluster.yaml", "slurm.sh"):
+        assert f"Python {version}" in text(name)
+
+
 def test_the_build_context_holds_the_packages_and_nothing_else():
     rules = [line for line in text("Dockerfile.dockerignore").splitlines() if line[:1] != "#"]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -212,6 +221,7 @@ def test_the_slurm_script_is_sound_shell(checker):
     ("change", "token_mode", "remedy"),
     [
         ({"SLURMD_NODENAME": ""}, 0o600, "sbatch"),
+        ({"VERSION": "3.15.1"}, 0o600, "python is not 3.14"),
         ({"GAITFUSE_STORAGE": ""}, 0o600, "Set GAITFUSE_STORAGE"),
         ({"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}, 0o600, "Set MLFLOW_TRACKING_URI"),
         ({}, None, "ray get-auth-token --generate"),
@@ -223,6 +233,8 @@ def test_the_slurm_script_refuses_before_it_starts_ray(tmp_path, change, token_m
     for name in ["ray", "srun", "scancel"]:
         (tmp_path / name).write_text("#!/bin/sh\nexit 99\n")
         (tmp_path / name).chmod(0o700)
+    (tmp_path / "python").write_text('#!/bin/sh\necho "Python ${VERSION:-3.14.8}"\n')
+    (tmp_path / "python").chmod(0o700)
     token = tmp_path / "token"
     if token_mode:
         token.write_text("made up")

@@ -154,7 +154,9 @@ def attend(q, k, v):
 
 def literal_heads(norm, attention, z):
     q, k, v = (x.chunk(attention.num_heads, dim=1) for x in attention.qkv(norm(z)).chunk(3, dim=1))
-    return attention.proj(torch.cat(list(map(attend, q, k, v)), dim=1)) + z  # equations 2 to 7
+    return (
+        attention.proj(torch.cat(list(map(attend, q, k, v, strict=True)), dim=1)) + z
+    )  # equations 2 to 7
 
 
 def literal_transformer(module, frames):
