@@ -1,6 +1,7 @@
 """One Ray Train run, without the helper processes that ours has no use for."""
 
 import os
+import secrets
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from ray.train.torch import TorchTrainer
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
+from cluster.isolation import RENDEZVOUS
+from cluster.rendezvous import FileRendezvous
 from cluster.workers import Workers
 
 SETTINGS = {
@@ -28,10 +31,19 @@ def run_on_workers(work: Callable[[], None], workers: Workers, may_wait: bool) -
     failures = FailureConfig(
         max_preemption_failures=0, controller_failure_limit=-1 if may_wait else 0
     )
-    with tempfile.TemporaryDirectory(prefix="gaitfuse-") as scratch:
+    folder = os.environ.get(RENDEZVOUS)
+    with tempfile.TemporaryDirectory(prefix="gaitfuse-", dir=folder) as scratch:
         run: Any = RunConfig(name="gaitfuse", storage_path=scratch, failure_config=failures)
+        meeting = None
+        if folder:
+            file = (
+                f"file://{folder}/rendezvous-{secrets.token_hex(4)}"  # each group needs a new one
+            )
+            meeting = FileRendezvous("nccl" if workers.use_gpu else "gloo", file)
         # Ray Train counts the parameters of its function, and would pass `work` a configuration.
-        _LeanTrainer(lambda: work(), scaling_config=scaling, run_config=run).fit()
+        _LeanTrainer(
+            lambda: work(), torch_config=meeting, scaling_config=scaling, run_config=run
+        ).fit()
 
 
 class _LeanTrainer(TorchTrainer):

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import secrets
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
@@ -15,6 +13,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from cluster import isolation
 from cluster.errors import ClusterError
 
 CONNECT_TIMEOUT_S = 10
@@ -25,23 +24,20 @@ DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build each worker an environment
 }
-# Ray reads these once, when it is imported. The name of the first is misleading: 0 means loopback.
-EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-EMBEDDED["RAY_enable_worker_prestart"] = "0"  # such workers lack our runtime_env, and go unused
-if sys.platform == "linux":
-    EMBEDDED["GLOO_SOCKET_IFNAME"] = "lo"
+# Prestarted workers lack our runtime_env, and go unused.
+EMBEDDED = isolation.SETTINGS | {"RAY_enable_worker_prestart": "0"}
 
 
 @contextmanager
 def ray_session() -> Iterator[None]:
-    """Import Ray only inside this block. A connection that is open already is left open."""
+    """A connection that is open already is left open."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     settings = DEFAULTS | (EMBEDDED if address == "local" else {})
     unset = {name: value for name, value in settings.items() if name not in os.environ}
-    with environment(unset), tempfile.TemporaryDirectory(prefix="gaitfuse-") as empty:
+    with environment(unset), isolation.as_if_imported_now(), isolation.private_folder() as empty:
         from ray.job_config import JobConfig
 
         # Workers import from the driver's current folder and its script's, where a user's own
@@ -53,7 +49,7 @@ def ray_session() -> Iterator[None]:
             if address == "local":
                 with chdir(empty), _ctrl_c_deferred():
                     before = set(psutil.Process().children())
-                    _start(Path(empty), quiet)
+                    _start(empty, quiet)
                     daemons = set(psutil.Process().children()) - before
             else:
                 with chdir(empty):
@@ -71,7 +67,7 @@ def _start(empty: Path, options: dict) -> None:
     # is in its home. Only Ray's daemons see that home; workers get the real one.
     (empty / "ray_bootstrap_config.yaml").write_text("{}")
     real_home = {"env_vars": {"HOME": str(Path.home())}}
-    with environment({"HOME": str(empty)}):
+    with environment(dict.fromkeys(("HOME", "RAY_TMPDIR", isolation.RENDEZVOUS), str(empty))):
         ray.init(
             "local",
             include_dashboard=False,

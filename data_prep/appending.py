@@ -5,12 +5,16 @@ from dataclasses import replace
 from itertools import count
 from pathlib import PurePosixPath
 
-from data_prep.dataset import Dataset, Entry
+from data_prep import schema
+from data_prep.dataset import Dataset
 from data_prep.errors import InputError
+from data_prep.index import Entry
 from data_prep.keypoints import read_keypoints
 from data_prep.labels import BENCHMARKS, LABEL_COLUMNS
-from data_prep.layouts.source import Source, SourceTracklet
-from data_prep.planning import origin
+from data_prep.layouts.source import FolderTracklet, Source, SourceTracklet
+from data_prep.names import as_read
+from data_prep.origins import DIGITS, Origins
+from data_prep.shard_files import open_parquet, stored_files
 
 NAMED_BY_FOLDER = ("table", "folders")  # a tracklet's name says nothing about who it shows
 
@@ -21,12 +25,13 @@ def new_tracklets(source: Source, dataset: Dataset) -> list[SourceTracklet]:
     entries, where = [each.entry for each in dataset.stored], str(source.settings["source"])
     by_name, by_origin = {entry["tracklet"]: entry for entry in entries}, defaultdict(list)
     for entry in entries:
-        by_origin[entry["origin"]].append(entry)
+        by_origin[(entry["origin"] or "")[:DIGITS]].append(entry)
     from_here = {e["tracklet"].rpartition(": ")[2] for e in entries if e["source"] == where}
-    found = []
+    found, origins = [], Origins()
     for tracklet in source.tracklets:
         name = tracklet.labels.tracklet
-        if same := by_origin.get(origin(tracklet)):
+        alike = by_origin.get(origins.quick(tracklet), [])
+        if same := _identical(tracklet, alike, origins, dataset):
             if not any(_agrees(tracklet, entry) for entry in same):
                 raise InputError(
                     f"{name} is the footage that {dataset.path} has as {same[0]['tracklet']}, with "
@@ -56,10 +61,40 @@ def new_tracklets(source: Source, dataset: Dataset) -> list[SourceTracklet]:
     return found
 
 
+def _identical(
+    tracklet: SourceTracklet, alike: list[Entry], origins: Origins, dataset: Dataset
+) -> list[Entry]:
+    exact = origins.exact(tracklet) if any(entry["origin"][DIGITS:] for entry in alike) else ""
+    return [
+        entry
+        for entry in alike
+        if (
+            entry["origin"][DIGITS:] == exact
+            if entry["origin"][DIGITS:]
+            else _holds_the_stored_images(tracklet, entry, dataset)
+        )
+    ]
+
+
+def _holds_the_stored_images(tracklet: SourceTracklet, entry: Entry, dataset: Dataset) -> bool:
+    """For version 2. What is cut from a video or an archive is known by its boxes or its name."""
+    if not isinstance(tracklet, FolderTracklet):
+        return True
+    (found,) = FolderTracklet.read([tracklet])
+    given = {"frames": found.frames} | ({} if entry["segmenter"] else {"masks": found.masks})
+    with open_parquet(schema.shard_path(dataset.path, entry["shard"])) as file:
+        return all(
+            set(stored_files(file, entry, column).values()) <= set(files.values())
+            for column, files in given.items()
+        )
+
+
 def _agrees(tracklet: SourceTracklet, entry: Entry) -> bool:
     labels = tracklet.labels
     stated = [name for name in LABEL_COLUMNS if name != "tracklet" and getattr(labels, name)]
-    return tracklet.is_named_by_place or all(getattr(labels, n) == entry[n] for n in stated)
+    return labels.is_named_by_place or all(
+        as_read(getattr(labels, name)) == as_read(entry[name] or "") for name in stated
+    )
 
 
 def _brings_keypoints(tracklet: SourceTracklet, entry: Entry) -> bool:
@@ -74,13 +109,3 @@ def _check_fit(source: Source, dataset: Dataset) -> None:
             f"Adding this {new} source to {dataset.path} ({old}) would change a benchmark. Prepare "
             "it as a dataset of its own, and give `train` both: --data A --data B."
         )
-    for column in ("person", "camera"):
-        spellings = {
-            getattr(each, column).casefold(): getattr(each, column) for each in dataset.labels
-        }
-        for value in sorted({getattr(each.labels, column) for each in source.tracklets}):
-            if (other := spellings.get(value.casefold(), value)) != value:
-                raise InputError(
-                    f"The {column} '{value}' is written '{other}' in {dataset.path}. Use one "
-                    "spelling, or names that differ by more than letter case."
-                )

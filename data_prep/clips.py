@@ -59,13 +59,16 @@ def read_clip(
     taken = footage.take(wanted)
 
     clip = Clip()
-    decoded = [images.decode_frame(frame) for frame in taken.get("frames", [])]
+    frames, shapes = [], []
+    for encoded in taken.get("frames", []):  # one at a time, since any of them may be huge
+        frames.append(images.resize(frame := images.decode_frame(encoded), size))
+        shapes.append(frame.shape[:2])
     if inputs.frames:
-        clip.frames = np.array([images.resize(frame, size) for frame in decoded])
+        clip.frames = np.array(frames)
     if inputs.masks:
-        masks = [_outline(mask) for mask in taken["masks"]]
+        masks = map(_outline, taken["masks"])
         if inputs.masks == "box":
-            masks = list(map(_body_box, decoded, masks, taken["keypoints"], strict=True))
+            masks = map(_body_box, shapes, masks, taken["keypoints"], strict=True)
         clip.masks = np.array([images.resize(mask, size) for mask in masks])
     if inputs.silhouettes:
         clip.silhouettes = _silhouettes(taken["silhouettes"])
@@ -87,12 +90,12 @@ def _outline(encoded: bytes | None) -> Pixels:
     return np.full((1, 1), 255, np.uint8)
 
 
-def _body_box(frame: Pixels, outline: Pixels, keypoints: bytes | None) -> Pixels:
+def _body_box(frame_shape: tuple[int, ...], outline: Pixels, keypoints: bytes | None) -> Pixels:
     """The rectangle around the reliable keypoints, or else around the mask."""
     points = np.frombuffer(keypoints or b"", "<f4").reshape(-1, 3)
     reliable = points[points[:, 2] >= RELIABLE_KEYPOINT, :2]
     if len(reliable) >= 2:
-        box = np.zeros(frame.shape[:2], np.uint8)
+        box = np.zeros(frame_shape, np.uint8)
         margin = KEYPOINT_MARGIN * np.ptp(reliable[:, 1])
         corners = np.stack([reliable.min(axis=0) - margin, reliable.max(axis=0) + margin])
         (left, top), (right, bottom) = corners.round().clip(0).astype(int)

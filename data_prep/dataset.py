@@ -1,35 +1,43 @@
 """Random access to prepared datasets. Needs no Ray, and is safe to share between threads."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
 import numpy as np
 
-from data_prep import schema
-from data_prep.errors import InputError
+from data_prep import generations, schema
+from data_prep.errors import DamagedFile, InputError
 from data_prep.footage import Footage, Positions
-from data_prep.labels import BENCHMARKS, LABEL_COLUMNS, Labels
-from data_prep.shard_files import Shards, open_parquet
+from data_prep.index import Entry, Index, Row
+from data_prep.labels import LABEL_COLUMNS, SIDES, Labels
+from data_prep.recognition import Recogniser
+from data_prep.shard_files import Shards
 from data_prep.silhouettes import GAIT_VERSION
 from data_prep.storage import Location, explaining_s3, locate
 
-type Entry = dict[str, Any]  # a row of the index
-
 REQUESTS_AT_ONCE = 16
+ROWS_CHECKED_AT_ONCE = 5_000  # a shard's footer takes 15 KB of memory for each
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class StoredFootage:
     """Footage that fetches only the rows and columns asked for."""
 
     shards: Shards
-    entry: Entry
+    recogniser: Recogniser
+    row: int  # in the index
+
+    @property
+    def entry(self) -> Entry:
+        return Row(self.shards.index, self.row)
 
     def positions(self, column: str) -> Positions:
         return np.flatnonzero(np.frombuffer(self.entry[f"has_{column}"], np.uint8))
@@ -45,9 +53,7 @@ class StoredFootage:
                 columns_by_part.setdefault(part, set()).add(column)
         cells = {}
         for part, columns in columns_by_part.items():
-            row = self.shards.read_row(
-                self.entry["shard"], self.entry["first_row"] + part, sorted(columns)
-            )
+            row = self.shards.read_row(self.entry, part, sorted(columns))
             for column in columns:
                 cell = row[column][0]
                 cells[part, column] = (
@@ -98,23 +104,33 @@ class Tracklets:
         return GAIT_VERSION if 2 * newer >= len(tracklets) else 1
 
     def signatures(self, tracklet: int) -> set[str]:
-        """Recognise this person's footage in any dataset, however that one is split."""
-        entry, layout = self.entry(tracklet), self.stored[tracklet].shards.layout
-        # A benchmark's person is the same person whichever of its files were prepared.
-        marks = (entry["frames_sha256"], entry["masks_sha256"], layout in BENCHMARKS and layout)
-        return {
-            hashlib.sha256(f"{entry['person']}:{mark}".encode()).hexdigest()[:16]
-            for mark in marks
-            if mark
-        }
+        """They recognise this footage in any dataset, however it is named or split there."""
+        return self.stored[tracklet].recogniser.signatures(self.stored[tracklet].row)
+
+    def is_among(self, tracklet: int, signatures: Container[str]) -> bool:
+        return self.stored[tracklet].recogniser.is_among(self.stored[tracklet].row, signatures)
+
+    def parts(self) -> list[Shards]:
+        """One for each dataset."""
+        return [*dict.fromkeys(each.shards for each in self.stored)]
 
     def locations(self) -> list[str]:
-        return [str(shards.folder) for shards in dict.fromkeys(each.shards for each in self.stored)]
+        return [str(shards.folder) for shards in self.parts()]
 
     def check_shards(self) -> None:
-        """Finds a missing or truncated shard before a long job does."""
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            list(pool.map(lambda pair: pair[0].check(pair[1]), self._shards_of(range(len(self)))))
+        """Finds a missing, truncated or exchanged shard before a long job does."""
+        last = {(each.shards, each.entry["shard"]): each for each in self.stored}
+        rows = max(Counter((each.shards, each.entry["shard"]) for each in self.stored).values())
+        with ThreadPoolExecutor(min(-(-ROWS_CHECKED_AT_ONCE // rows), REQUESTS_AT_ONCE)) as pool:
+            list(pool.map(lambda each: each.shards.check(each.entry), last.values()))
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Within the block these tracklets stay readable, even if their dataset is overwritten."""
+        with ExitStack() as stack:
+            for shards in self.parts():
+                stack.enter_context(generations.reading(shards.index))
+            yield
 
     @contextmanager
     def caching(self, tracklets: Iterable[int]) -> Iterator[None]:
@@ -127,9 +143,9 @@ class Tracklets:
         def copy() -> None:
             with suppress(IndexError):
                 while True:
-                    shards, number = wanted.pop()
+                    shards, name = wanted.pop()
                     with suppress(InputError, OSError), explaining_s3(shards.folder):
-                        shards.copy_to_node(number)
+                        shards.copy_to_node(name)
 
         Thread(target=copy, daemon=True).start()
         try:
@@ -137,7 +153,7 @@ class Tracklets:
         finally:
             wanted.clear()
 
-    def _shards_of(self, tracklets: Iterable[int]) -> list[tuple[Shards, int]]:
+    def _shards_of(self, tracklets: Iterable[int]) -> list[tuple[Shards, str]]:
         return [*dict.fromkeys((self.stored[i].shards, self.entry(i)["shard"]) for i in tracklets)]
 
     def relabelled(self, labels: Iterable[Labels]) -> Tracklets:
@@ -147,22 +163,25 @@ class Tracklets:
 class Dataset(Tracklets):
     def __init__(self, location: str | Location) -> None:
         self.path = locate(location)
-        self.manifest = schema.Manifest.read(self.path)
-        with open_parquet(self.path / schema.INDEX) as file:
-            # Further rows are those of an append that was cut short.
-            index = file.read()[: self.manifest.tracklets].to_pylist()
-        blank = dict.fromkeys(schema.INDEX_SCHEMA.names)
+        self.manifest, self.index = _manifest_and_index(self.path)
         edition = None
         if not isinstance(self.path, Path):  # the fingerprint does not say which row lies where
-            contents = repr((str(self.path), self.manifest.format_version, index))
-            edition = hashlib.sha256(contents.encode()).hexdigest()[:32]
-        shards = Shards(self.path, self.manifest.layout, edition)
-        super().__init__(
-            str(self.path),
-            self.manifest.fingerprint,
-            [labels_of(entry) for entry in index],
-            [StoredFootage(shards, blank | entry) for entry in index],
-        )
+            edition = hashlib.sha256(str(self.path).encode() + self.index.contents).hexdigest()[:32]
+        shards = Shards(self.index, self.manifest.layout, edition)
+        self.recogniser = Recogniser(shards)
+        labels = [*map(Labels, *map(self.index.column, LABEL_COLUMNS), strict=True)]
+        stored = [StoredFootage(shards, self.recogniser, row) for row in range(len(labels))]
+        super().__init__(str(self.path), self.manifest.fingerprint, labels, stored)
+
+
+def _manifest_and_index(dataset: Location) -> tuple[schema.Manifest, Index]:
+    while True:
+        manifest = schema.Manifest.read(dataset)
+        try:
+            return manifest, Index.read(dataset / manifest.index, manifest.tracklets)
+        except DamagedFile:
+            if schema.Manifest.read(dataset) == manifest:  # or it was replaced this very moment
+                raise
 
 
 def read_each[Result](
@@ -183,16 +202,7 @@ def combine(parts: Sequence[Tracklets]) -> Tracklets:
     """One dataset's person 001 is not another's, so names get their dataset's number, from 1."""
     if len(parts) == 1:
         return parts[0]
-    owners: dict[str, Tracklets] = {}
-    for part in parts:
-        for i in part.in_splits("train", "val"):
-            for signature in part.signatures(i):
-                if (owner := owners.setdefault(signature, part)) is not part:
-                    raise InputError(
-                        f"{owner.name} and {part.name} both hold the person "
-                        f"'{part.labels[i].person}', who would be taken for two people. Name one "
-                        "of them, or gather the footage in one dataset with `prepare --append`."
-                    )
+    _check_no_shared_footage(parts)
     return Tracklets(
         " + ".join(part.name for part in parts),
         hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest(),
@@ -203,3 +213,18 @@ def combine(parts: Sequence[Tracklets]) -> Tracklets:
         ],
         [footage for part in parts for footage in part.stored],
     )
+
+
+def _check_no_shared_footage(parts: Sequence[Tracklets]) -> None:
+    learned = [set().union(*map(part.signatures, part.in_splits("train", "val"))) for part in parts]
+    for (owner, footage), (part, _) in permutations(zip(parts, learned, strict=True), 2):
+        for i in part.in_splits(*SIDES):
+            if part.is_among(i, footage):
+                label = part.labels[i]
+                is_tested = SIDES[label.split] == "test"
+                raise InputError(
+                    f"{owner.name} and {part.name} both hold the person '{label.person}', as in "
+                    f"{label.tracklet}, who would be "
+                    f"{'trained on and tested' if is_tested else 'taken for two people'}. Name one "
+                    "of them, or gather the footage in one dataset with `prepare --append`."
+                )

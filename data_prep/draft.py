@@ -1,31 +1,36 @@
 """A dataset while it is written. Until it is sealed, readers see the old dataset or none."""
 
-import hashlib
-import json
-import re
-import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count, groupby
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 
-from data_prep import schema
-from data_prep.dataset import Dataset, Entry
-from data_prep.errors import InputError
-from data_prep.labels import LABEL_COLUMNS
+from data_prep import generations, schema
+from data_prep.dataset import Dataset
+from data_prep.errors import InputError, LeaseLost
 from data_prep.layouts.source import Source
-from data_prep.locks import LOCK, locked
+from data_prep.locks import LOCK, check_leases, locked
+from data_prep.manifests import describe
+from data_prep.permissions import file_mode
 from data_prep.planning import ShardPlan, plan_shards
 from data_prep.schema import Manifest
-from data_prep.shards import HASHED_COLUMNS, Receipt
-from data_prep.storage import SCRATCH_SUFFIX, Location, file_names, written_whole
+from data_prep.shards import Receipt
+from data_prep.splitting import check_copies
+from data_prep.storage import (
+    SCRATCH,
+    Location,
+    names_in,
+    remove_file,
+    remove_folder,
+    write_whole,
+    written_whole,
+)
 
 MAX_UNREADABLE_SHARE = 0.05
-BLANK_MASKS = "A body is bright on black, and masks of 0 and 1 do not survive JPEG."
 
 
 class Draft:
@@ -33,71 +38,84 @@ class Draft:
         """Refuses a folder that may not be written, and writes nothing yet."""
         if overwrite and append:
             raise InputError("Pass --overwrite or --append, not both.")
-        self.folder, self.found = folder, self._manifest_text(folder)
+        self.folder, self.append = folder, append
+        self.found = self._manifest_text()
+        self.generation = 1 + self._own_generation()
         if self.found is not None and not (overwrite or append):
             raise InputError(
                 f"{folder} is a dataset already. Choose another name, or pass --append or "
                 "--overwrite."
             )
-        is_ours = self.found is not None or (folder / schema.UNFINISHED).is_file()
-        if not is_ours and (folder.is_file() or set(_listing(folder)) - {LOCK}):
-            raise InputError(f"{folder} exists and is not a dataset. Name a new or empty folder.")
         self.base = Dataset(folder) if append and self.found is not None else None
-        self.append = append
         self.plans: list[ShardPlan] = []
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Marks the folder as ours, and keeps other commands out."""
-        is_new = not self.folder.exists()
+        """Marks the folder as ours, and keeps other commands out. Write through `folder`."""
+        place, is_new = self.folder, not self.folder.exists()
         with ExitStack() as stack:
-            if isinstance(self.folder, Path):
-                stack.callback(self._remove_if_empty, self.folder, is_new)
-            stack.enter_context(locked(self.folder, f"Another command is preparing {self.folder}."))
+            if isinstance(place, Path):
+                stack.callback(_remove_if_empty, place, is_new)
+            self.folder = stack.enter_context(
+                locked(place, f"Another command is preparing {place}.")
+            )
             self._check_unchanged()
-            (self.folder / schema.UNFINISHED).write_bytes(b"")
+            if isinstance(place, Path):
+                (place / schema.UNFINISHED).touch(file_mode(place))  # whole, with no scratch folder
+            else:
+                write_whole(self.folder / schema.UNFINISHED, "")
             try:
                 yield
-            finally:
-                if not _shard_numbers(self.folder):  # nothing to resume from
-                    (self.folder / schema.UNFINISHED).unlink(missing_ok=True)
+            except BaseException:
+                if not self._own_shards():  # nothing to resume from
+                    with suppress(LeaseLost):
+                        remove_file(self.folder / schema.UNFINISHED)
+                raise
 
     def plan(self, source: Source, segmenter: str | None) -> list[list[ShardPlan]]:
-        """Numbers the shards, and returns the tasks that no earlier run has finished."""
+        """Names the shards, and returns the tasks that no earlier run has finished."""
         self.plans = plan_shards(source.tracklets, will_segment=segmenter is not None)
-        taken, finished = self._sealed_numbers(), {}
-        for number in _shard_numbers(self.folder) - taken:
-            receipt = Receipt.read(self.folder, number)
-            if receipt and receipt.segmenter in (None, segmenter):
-                finished[receipt.digest] = number
+        finished: dict[str, str] = {}
+        for name in self._own_shards():
+            receipt = Receipt.read(self.folder, name)
+            if receipt and receipt.segmenter is None:
+                finished.setdefault(receipt.digest, name)
+            elif receipt and receipt.segmenter == segmenter:
+                finished[receipt.digest] = name
         pending = []
-        for plan in self.plans:
+        for number, plan in enumerate(self.plans):
             if finished and (digest := plan.digest()) in finished:
-                plan.number = finished[digest]
-                taken.add(plan.number)
+                plan.file = finished[digest]
             else:
+                plan.file = generations.new_name(f"{number:05d}", self.generation)
                 pending.append(plan)
         if self.append and not self.base and finished and len(pending) == len(self.plans):
             raise InputError(
                 f"{self.folder} is unfinished, and from another source. Run that `prepare` again "
                 "before appending, or leave out --append to give it up."
             )
-        for plan, number in zip(pending, (n for n in count() if n not in taken), strict=False):
-            plan.number = number
         return [list(task) for _, task in groupby(pending, lambda plan: plan.task)]
 
-    def receipts(self) -> dict[int, Receipt]:
+    def name_for_copy(self, shard: str) -> str:
+        return generations.new_name(shard.partition("-")[0], self.generation)
+
+    def replace_shard(self, shard: str, copy: str) -> None:
+        next(plan for plan in self.plans if plan.file == shard).file = copy
+        remove_file(schema.shard_path(self.folder, shard))
+
+    def receipts(self) -> dict[str, Receipt]:
         """Of the planned shards, as they lie in the folder. Refuses too many unreadable images."""
         receipts = {}
         for plan in self.plans:
-            receipt = Receipt.read(self.folder, plan.number)
+            receipt = Receipt.read(self.folder, plan.file)
             planned = {tracklet.labels.tracklet for tracklet in plan.tracklets}
             if not receipt or any(entry["tracklet"] not in planned for entry in receipt.index):
+                check_leases()
                 raise InputError(
-                    f"{schema.shard_path(self.folder, plan.number)} is not what a worker wrote. "
-                    "Use a folder that all nodes share, and one `prepare` at a time."
+                    f"{schema.shard_path(self.folder, plan.file)} is not what a worker wrote. "
+                    "Use a folder that all nodes share."
                 )
-            receipts[plan.number] = receipt
+            receipts[plan.file] = receipt
         known = {item.path for item in self.base.manifest.skipped} if self.base else set()
         unreadable = [i for r in receipts.values() for i in r.unreadable if i.path not in known]
         images = sum(receipt.images for receipt in receipts.values())
@@ -109,115 +127,75 @@ class Draft:
             )
         return receipts
 
-    def seal(self, source: Source) -> None:
-        """Writes the index and then the manifest, whose presence marks the dataset as complete."""
-        receipts = list(self.receipts().values())
-        place = {"source": source.settings["source"]}
+    def index(self, source: Source, receipts: Sequence[Receipt]) -> tuple[pa.Table, list[str]]:
+        """With notes on it. Refuses footage that is on both sides of the split."""
+        old = self.base.manifest if self.base else None
+        place = {"source": source.settings["source"], "append": len(old.earlier) + 1 if old else 0}
         added = [entry | place for receipt in receipts for entry in receipt.index]
-        index = [each.entry for each in self.base.stored] if self.base else []
-        index += sorted(added, key=lambda entry: entry["tracklet"])
-        manifest = _manifest(index, source, receipts, self.base.manifest if self.base else None)
+        added.sort(key=lambda entry: entry["tracklet"])
+        index = pa.Table.from_pylist(added, schema.INDEX_SCHEMA)
+        if self.base:
+            present = self.base.index.table()
+            for name, values in self.base.recogniser.stored_sketches.items():
+                number = present.column_names.index(name)
+                present = present.set_column(number, name, pa.array(values, pa.string()))
+            index = pa.concat_tables([present, index])
+        return index, check_copies(index, old.layout if old else str(source.settings["layout"]))
+
+    def seal(self, source: Source) -> None:
+        """Writes the index and then the manifest, with which the new dataset replaces the old."""
+        receipts = list(self.receipts().values())
+        index, notes = self.index(source, receipts)
+        manifest = describe(index, source, receipts, self.base.manifest if self.base else None)
+        manifest.notes = list(dict.fromkeys([*manifest.notes, *notes]))
+        manifest.generation = self.generation
+        manifest.index = generations.new_name("index", self.generation)
+        with written_whole(self.folder / manifest.index) as path:
+            pq.write_table(index, path, compression="zstd", write_page_checksum=True)
         self._check_unchanged()
-        if not self.base:  # an appended index begins with the old one, so the old manifest fits it
-            (self.folder / schema.MANIFEST).unlink(missing_ok=True)
-        with written_whole(self.folder / schema.INDEX) as path:
-            pq.write_table(pa.Table.from_pylist(index, schema.INDEX_SCHEMA), path)
-        with written_whole(self.folder / schema.MANIFEST) as path:
-            path.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-        self._tidy({entry["shard"] for entry in index})
+        write_whole(self.folder / schema.MANIFEST, manifest.model_dump_json(indent=1))
+        self.tidy()
 
-    def _tidy(self, used: set[int]) -> None:
+    def tidy(self) -> None:
         """Removes our own leftovers, and nothing else that was put beside them."""
-        for number in _shard_numbers(self.folder) - used:
-            schema.shard_path(self.folder, number).unlink()
-        if isinstance(self.folder, Path):
-            for folder in (self.folder, self.folder / schema.SHARDS):
-                for scratch in folder.glob(f".*{SCRATCH_SUFFIX}"):
-                    shutil.rmtree(scratch, ignore_errors=True)
-        (self.folder / schema.UNFINISHED).unlink(missing_ok=True)
+        generations.remove_replaced(self.folder)
+        for folder in (self.folder, self.folder / schema.SHARDS):
+            for scratch in filter(None, map(SCRATCH.fullmatch, names_in(folder))):
+                if scratch[1] == schema.MANIFEST or generations.is_named_by_us(scratch[1]):
+                    remove_folder(folder / scratch[0])
+        remove_file(self.folder / schema.UNFINISHED)
 
-    def _sealed_numbers(self) -> set[int]:
-        """The shards of the dataset that is there now, which must last until the new one does."""
-        if self.found is not None:
-            with suppress(InputError):  # a damaged dataset is the usual reason to overwrite one
-                return {each.entry["shard"] for each in (self.base or Dataset(self.folder)).stored}
-            return _shard_numbers(self.folder)
-        return set()
+    def _own_shards(self) -> list[str]:
+        """Those that this run wrote, or an earlier attempt at it."""
+        found = generations.shard_generations(self.folder)
+        return sorted(name for name in found if found[name] == self.generation)
+
+    def _own_generation(self) -> int:
+        """Of the dataset that is there, or 0. Other programs write a manifest.json too."""
+        if self.found is None:
+            names = set(names_in(self.folder)) - {LOCK}
+            if not self.folder.is_file() and (not names or schema.UNFINISHED in names):
+                return 0
+        else:
+            path = self.folder / schema.MANIFEST
+            with suppress(ValidationError):
+                return schema.read_versioned(path, Manifest, schema.FORMAT_VERSION).generation
+            if indexes := generations.index_generations(self.folder):  # ours, but damaged
+                return max(indexes.values())
+        raise InputError(f"{self.folder} exists and is not a dataset. Name a new or empty folder.")
 
     def _check_unchanged(self) -> None:
-        if self._manifest_text(self.folder) != self.found:
+        if self._manifest_text() != self.found:
+            check_leases()
             raise InputError(f"Another command changed {self.folder} meanwhile. Run this again.")
 
-    @staticmethod
-    def _manifest_text(folder: Location) -> bytes | None:
-        # Other programs write a manifest.json too.
-        is_dataset = (folder / schema.MANIFEST).is_file() and (
-            (folder / schema.INDEX).is_file() or _shard_numbers(folder)
-        )
-        return (folder / schema.MANIFEST).read_bytes() if is_dataset else None
-
-    @staticmethod
-    def _remove_if_empty(folder: Path, is_new: bool) -> None:
-        for path in [folder / schema.SHARDS, *[folder] * is_new]:
-            with suppress(OSError):
-                path.rmdir()
+    def _manifest_text(self) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self.folder / schema.MANIFEST).read_bytes()
+        return None
 
 
-def _shard_numbers(folder: Location) -> set[int]:
-    names = _listing(folder / schema.SHARDS)
-    return {int(match[1]) for n in names if (match := re.fullmatch(r"(\d+)\.parquet", n))}
-
-
-def _listing(folder: Location) -> list[str]:
-    return file_names(folder) if folder.is_dir() else []
-
-
-def _manifest(
-    index: list[Entry], source: Source, receipts: Sequence[Receipt], old: Manifest | None
-) -> Manifest:
-    skipped = [*(old.skipped if old else []), *source.skipped]
-    skipped += [item for receipt in receipts for item in (*receipt.unreadable, *receipt.skipped)]
-    if not index:
-        example = f", such as {skipped[-1].path}: {skipped[-1].reason}" if skipped else ""
-        raise InputError(f"Every image of the source was skipped{example}.")
-    blank = [entry["tracklet"] for entry in index if _has_only_blank_masks(entry)]
-    if len(blank) == len(index) and not any(entry["frames_sha256"] for entry in index):
-        raise InputError(f"No mask shows a body, as in {blank[0]}. {BLANK_MASKS}")
-    identifying = (*LABEL_COLUMNS, *(f"{column}_sha256" for column in HASHED_COLUMNS))
-    content: list[object] = [[entry[key] for key in identifying] for entry in index]
-    content += [[name, *(s.model_dump() for s in splits)] for name, splits in source.splits.items()]
-    notes = [*(old.notes if old else []), *source.notes, *_shift_notes(receipts)]
-    if blank:
-        notes.append(f"Some tracklets' masks show no body, as in {blank[0]}. {BLANK_MASKS}")
-    if old and old.format_version == 1:
-        notes.append(
-            "The first tracklets are of format version 1, whose GEIs are not of whole gait cycles. "
-            "To make them all alike, prepare the whole source with --overwrite."
-        )
-    return Manifest(
-        format_version=schema.FORMAT_VERSION,
-        fingerprint=hashlib.sha256(json.dumps(content).encode()).hexdigest(),
-        tracklets=len(index),
-        frames=sum(len(entry["has_frames"]) for entry in index),
-        people=sorted({entry["person"] for entry in index if entry["split"] != "junk"}),
-        settings=source.settings | (old.settings if old else {}),
-        skipped=list({(item.path, item.reason): item for item in skipped}.values()),
-        splits=source.splits,
-        terms=list(dict.fromkeys(filter(None, [*(old.terms if old else []), source.terms]))),
-        earlier=[*old.earlier, old.fingerprint] if old else [],
-        notes=list(dict.fromkeys(notes)),
-    )
-
-
-def _has_only_blank_masks(entry: Entry) -> bool:
-    return bool(entry["masks_sha256"]) and not entry["quality"] and entry["gei_quality"] is None
-
-
-def _shift_notes(receipts: Sequence[Receipt]) -> list[str]:
-    shifts = Counter(shift for receipt in receipts for shift in receipt.mask_shifts)
-    return [
-        f"In {walks:,} of {shifts.total():,} walks, mask n fits video frame n{shift:+d} better "
-        "than frame n, from which it was cropped. Renumber the masks, and prepare again."
-        for shift, walks in shifts.most_common(1)
-        if shift
-    ]
+def _remove_if_empty(folder: Path, is_new: bool) -> None:
+    for path in [folder / schema.SHARDS, *[folder] * is_new]:
+        with suppress(OSError):
+            path.rmdir()

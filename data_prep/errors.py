@@ -8,6 +8,18 @@ class InputError(Exception):
     """Bad input. The message names the file or key, and the remedy."""
 
 
+class DamagedFile(InputError):
+    """One of a dataset's own files cannot be read."""
+
+    @classmethod
+    def at(cls, path: object, cause: object) -> DamagedFile:
+        return cls(f"{path} is missing or damaged ({cause}). Copy or prepare the dataset again.")
+
+
+class LeaseLost(InputError):
+    """Another command has taken over the folder that this one was writing."""
+
+
 class RunFailed(Exception):
     """A run that began well and could not be finished."""
 

@@ -32,7 +32,7 @@ class UnreadableImage(Exception):
 
 def checked(encoded: bytes) -> bytes:
     """Refuses what is no image, or a huge one, before any pixel is decoded."""
-    width, height = _stated_size(encoded)
+    width, height = stated_size(encoded)
     if width * height > MAX_PIXELS:
         raise UnreadableImage(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
     return encoded
@@ -81,7 +81,7 @@ def resize(image: Pixels, size: Size) -> Pixels:
     return np.asarray(cv2.resize(image, size[::-1], interpolation=method))
 
 
-def _stated_size(encoded: bytes) -> tuple[int, int]:
+def stated_size(encoded: bytes) -> tuple[int, int]:
     # Pillow takes as long to open a small mask as OpenCV to decode it.
     if encoded.startswith(PNG_START) and len(encoded) >= len(PNG_START) + 8:
         return struct.unpack_from(">II", encoded, len(PNG_START))
@@ -97,9 +97,7 @@ def _decode_unchanged(encoded: bytes) -> Pixels:
         return _decode(encoded, cv2.IMREAD_UNCHANGED)
     # Gait datasets are such files, whose long runs take OpenCV five times as long.
     try:
-        return kornia_rs.io.decode_image_png_u8(encoded, _stated_size(encoded)[::-1], "mono")[
-            ..., 0
-        ]
+        return kornia_rs.io.decode_image_png_u8(encoded, stated_size(encoded)[::-1], "mono")[..., 0]
     except Exception as error:  # it has no class of its own
         raise UnreadableImage(DAMAGED) from error
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, fields
 
 from data_prep.errors import InputError
 
-SPLITS = ("train", "val", "query", "gallery", "test", "junk")
+UNLABELLED = "unlabelled"  # nobody said who it shows, so it may be anybody
+SPLITS = ("train", "val", "query", "gallery", "test", UNLABELLED, "junk")
 QUERY_SPLITS = ("query", "test")
 GALLERY_SPLITS = ("gallery", "test")
 TEST_SPLITS = ("query", "gallery", "test")
+SIDES = {"train": "train", "val": "train"} | dict.fromkeys(TEST_SPLITS, "test")
 
 # The layouts whose makers named the people.
 BENCHMARKS = ("mars", "ilids-vid", "prid2011", "ccvid", "casia-b", "casia-a")
@@ -26,6 +28,11 @@ class Labels:
     view: str | None = None
     condition: str | None = None
     clothes: str | None = None
+
+    @property
+    def is_named_by_place(self) -> bool:
+        """Whether the person was made up from a video and a track, as `north/9` is."""
+        return "/" in self.person and self.tracklet.startswith(self.person)
 
 
 LABEL_COLUMNS = tuple(field.name for field in fields(Labels))

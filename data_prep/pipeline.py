@@ -52,19 +52,20 @@ def write_shards(
 
 
 def segment_shards(
-    numbers: Sequence[int],
+    copies: Sequence[tuple[str, str]],
     dataset: Location,
     model: str,
     load: Callable[[str], Segment],
     pool: Pool,
 ) -> Iterator[int]:
-    """Yields each shard's number of crops as it is finished."""
+    """`copies` pairs shards with names for them with masks. Yields each finished one's place."""
 
     def add_masks(segment: Segment, place: int) -> int:
         with explaining_s3(dataset):
-            return masking.add_masks(dataset, numbers[place], segment, model)
+            masking.add_masks(dataset, *copies[place], segment, model)
+        return place
 
-    return in_actors(lambda: partial(add_masks, load(model)), len(numbers), pool)
+    return in_actors(lambda: partial(add_masks, load(model)), len(copies), pool)
 
 
 def crops_per_second(model: str, load: Callable[[str], Segment], pool: Pool) -> float:

@@ -8,19 +8,18 @@ from itertools import groupby
 
 from data_prep.layouts.source import SourceTracklet
 from data_prep.schema import FORMAT_VERSION
-from data_prep.storage import Location, file_versions, read_files
+from data_prep.storage import Location, file_versions
 
 FEWEST_FRAMES_PER_SHARD, MOST_FRAMES_PER_SHARD = 2_000, 20_000
 FEWEST_TO_SEGMENT = 500  # segmenting is so slow that smaller shards share it out better
 WANTED_SHARDS = 64
-SAMPLED_FILES, HEAD_BYTES = 6, 2**16
 
 
 @dataclass
 class ShardPlan:
     tracklets: list[SourceTracklet]
     task: int  # shards that are cut from one long video share a task
-    number: int = 0
+    file: str = ""  # its name, which no other shard ever has
 
     def __len__(self) -> int:
         return sum(map(len, self.tracklets))
@@ -62,14 +61,3 @@ def by_stream(tracklets: Sequence[SourceTracklet]) -> Iterator[list[SourceTrackl
     """Runs of tracklets that are read together."""
     for _, group in groupby(tracklets, lambda each: each.stream or each.labels.tracklet):
         yield list(group)
-
-
-def origin(tracklet: SourceTracklet) -> str:
-    """Recognises footage wherever it now lies, from its length and a sample of its files."""
-    digest = hashlib.sha256(repr(tracklet.portion()).encode())
-    for folder, names in tracklet.files():
-        sample = [*names[: -1 : len(names) // SAMPLED_FILES + 1], *names[-1:]]
-        digest.update(f"{len(names)}".encode())
-        for head in read_files(folder, sample, HEAD_BYTES):
-            digest.update(head if isinstance(head, bytes) else b"")
-    return digest.hexdigest()[:32]

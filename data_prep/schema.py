@@ -1,14 +1,16 @@
 """The stored form of a dataset: shards, an index of tracklets, and a manifest written last."""
 
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from data_prep.errors import InputError
 from data_prep.labels import LABEL_COLUMNS
 from data_prep.storage import Location
 
-FORMAT_VERSION = 2
-MANIFEST, INDEX, SHARDS = "manifest.json", "index.parquet", "shards"
+FORMAT_VERSION = 3
+MANIFEST, SHARDS = "manifest.json", "shards"
+FIRST_INDEX = "index.parquet"  # from version 3, the manifest names the index
+RECEIPT_KEY = b"gaitfuse.receipt"  # in a shard's footer
 UNFINISHED = ".unfinished"  # an empty file, there while `prepare` is not done
 
 # Reading one frame fetches its whole row, so a longer tracklet continues in further rows.
@@ -31,7 +33,7 @@ SHARD_SCHEMA = pa.schema(
 INDEX_SCHEMA = pa.schema(
     [
         *LABEL_FIELDS,
-        ("shard", pa.int32()),
+        ("shard", pa.string()),  # the file's name; before version 3, its number
         ("first_row", pa.int32()),
         ("has_frames", pa.binary()),  # one byte a moment
         ("has_silhouettes", pa.binary()),
@@ -45,12 +47,17 @@ INDEX_SCHEMA = pa.schema(
         ("segmenter", pa.string()),  # null unless a model made the masks
         ("source", pa.string()),
         ("origin", pa.string()),  # recognises the tracklet when its source is read again
+        # Version 2 lacks the rest.
+        ("frames_sketch", pa.string()),
+        ("masks_sketch", pa.string()),
+        ("append", pa.int32()),  # which one brought the tracklet; 0 for the first `prepare`
     ]
 )
+FIRST_INDEX_COLUMNS = INDEX_SCHEMA.names[: INDEX_SCHEMA.names.index("gei_quality")]
 
 
-def shard_path(dataset: Location, number: int) -> Location:
-    return dataset / SHARDS / f"{number:05d}.parquet"
+def shard_path(dataset: Location, name: str) -> Location:
+    return dataset / SHARDS / name
 
 
 class Skipped(BaseModel):
@@ -78,6 +85,8 @@ class Manifest(_Versioned):
     notes: list[str] = []  # what the reader found that bears on scores
     terms: list[str] = []  # of use, as users stated them
     earlier: list[str] = []  # its fingerprints before each append
+    generation: int = 0
+    index: str = Field(FIRST_INDEX, pattern=r"^index[\w-]*\.parquet$")
 
     @property
     def layout(self) -> str:

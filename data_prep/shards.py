@@ -10,20 +10,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from data_prep import schema
-from data_prep.dataset import Entry
-from data_prep.errors import InputError
+from data_prep import schema, sketches
+from data_prep.errors import DamagedFile, InputError
 from data_prep.footage import SEQUENCE_COLUMNS, LoadedFootage, load_footage
 from data_prep.keypoints import read_keypoints
 from data_prep.labels import Labels
 from data_prep.layouts.source import Images, SourceTracklet
-from data_prep.planning import ShardPlan, by_stream, origin
-from data_prep.schema import FRAMES_PER_ROW, Skipped
-from data_prep.shard_files import DamagedFile, open_parquet
+from data_prep.origins import Origins
+from data_prep.planning import ShardPlan, by_stream
+from data_prep.schema import FRAMES_PER_ROW, RECEIPT_KEY, Skipped
+from data_prep.shard_files import open_parquet
 from data_prep.storage import Location, written_whole
 
 HASHED_COLUMNS = ("frames", "masks", "keypoints")
-RECEIPT_KEY = b"gaitfuse.receipt"
 
 # Frames and masks are compressed already.
 COMPRESSION = {"silhouettes.list.element": "zstd", "gei": "zstd"}
@@ -31,7 +30,7 @@ COMPRESSION = {"silhouettes.list.element": "zstd", "gei": "zstd"}
 
 class Receipt(BaseModel):
     digest: str  # of the plan
-    index: list[Entry] = []
+    index: list[dict[str, Any]] = []
     images: int = 0  # that were read
     unreadable: list[Skipped] = []
     skipped: list[Skipped] = []
@@ -39,10 +38,10 @@ class Receipt(BaseModel):
     segmenter: str | None = None
 
     @classmethod
-    def read(cls, dataset: Location, number: int) -> Receipt | None:
+    def read(cls, dataset: Location, name: str) -> Receipt | None:
         """None for a shard that is missing or damaged."""
         try:
-            with open_parquet(schema.shard_path(dataset, number)) as file:
+            with open_parquet(schema.shard_path(dataset, name)) as file:
                 stored = (file.metadata.metadata or {}).get(RECEIPT_KEY)
         except DamagedFile:
             return None
@@ -52,7 +51,7 @@ class Receipt(BaseModel):
 @dataclass
 class ShardWriter:
     file: pq.ParquetWriter
-    number: int
+    name: str
     receipt: Receipt
     rows: int = 0
 
@@ -60,15 +59,15 @@ class ShardWriter:
         """Writes each row as its own row group, which is what makes random access fast."""
         rows = [asdict(labels) | row for row in _rows(footage)]
         self.file.write_table(pa.Table.from_pylist(rows, schema.SHARD_SCHEMA), row_group_size=1)
-        place = {"shard": self.number, "first_row": self.rows}
+        place = {"shard": self.name, "first_row": self.rows}
         self.receipt.index.append(asdict(labels) | place | _describe(footage) | provenance)
         self.rows += len(rows)
 
 
 @contextmanager
-def shard_writer(dataset: Location, number: int, receipt: Receipt) -> Iterator[ShardWriter]:
+def shard_writer(dataset: Location, name: str, receipt: Receipt) -> Iterator[ShardWriter]:
     with (
-        written_whole(schema.shard_path(dataset, number)) as path,
+        written_whole(schema.shard_path(dataset, name)) as path,
         pq.ParquetWriter(
             path,
             schema.SHARD_SCHEMA,
@@ -78,7 +77,7 @@ def shard_writer(dataset: Location, number: int, receipt: Receipt) -> Iterator[S
             write_page_checksum=True,
         ) as file,
     ):
-        yield ShardWriter(file, number, receipt)
+        yield ShardWriter(file, name, receipt)
         file.add_key_value_metadata({RECEIPT_KEY: receipt.model_dump_json()})
 
 
@@ -86,12 +85,13 @@ def write_shards(plans: Sequence[ShardPlan], dataset: Location) -> None:
     """The shards of one task, in one pass over any video or archive that they share."""
     groups = by_stream([tracklet for plan in plans for tracklet in plan.tracklets])
     images = (found for group in groups for found in type(group[0]).read(group))
+    origins = Origins()
     for plan in plans:
-        with shard_writer(dataset, plan.number, Receipt(digest=plan.digest())) as writer:
+        with shard_writer(dataset, plan.file, Receipt(digest=plan.digest())) as writer:
             for tracklet in plan.tracklets:
-                footage = _load(tracklet, next(images), writer.receipt)
+                footage = _load(tracklet, found := next(images), writer.receipt)
                 if footage.frame_numbers:
-                    writer.add(tracklet.labels, footage, origin=origin(tracklet))
+                    writer.add(tracklet.labels, footage, origin=origins.of(tracklet, found))
 
 
 def _load(tracklet: SourceTracklet, found: Images, receipt: Receipt) -> LoadedFootage:
@@ -124,8 +124,8 @@ def _rows(footage: LoadedFootage) -> Iterable[dict[str, Any]]:
         }
 
 
-def _describe(footage: LoadedFootage) -> Entry:
-    description: Entry = {
+def _describe(footage: LoadedFootage) -> dict[str, Any]:
+    description: dict[str, Any] = {
         # As text, which JSON can hold and the index stores as the same bytes.
         f"has_{column}": bytes(entry is not None for entry in footage.columns[column]).decode()
         for column in ("frames", "silhouettes")
@@ -140,4 +140,6 @@ def _describe(footage: LoadedFootage) -> Entry:
             digest.update(f"{footage.frame_numbers[position]}:".encode())
             digest.update(footage.columns[column][position])
         description[f"{column}_sha256"] = digest.hexdigest() if len(present) else None
+    for column, name in sketches.COLUMNS.items():
+        description[name] = sketches.sketch(column, footage.columns[column])
     return description

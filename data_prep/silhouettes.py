@@ -9,6 +9,7 @@ HEIGHT, WIDTH = 64, 44
 # Version 1, which stored models still use, knows neither cycles nor specks and cuts.
 GAIT_VERSION = 2
 MIN_AREA = 40  # pixels; anything smaller is a speck
+WIDEST = 1_000  # a picture, in heights of its body; scaling a wider one could take gigabytes
 
 # In an aligned silhouette, a head is at most this wide, and shoulders are at least this wide.
 HEAD_WIDTH, SHOULDER_WIDTH = 10, 16
@@ -23,6 +24,8 @@ def align(mask: Pixels) -> Pixels | None:
         return None
     _, top, _, height = cv2.boundingRect(mask)
     body = mask[top : top + height]
+    if body.shape[1] > WIDEST * height:
+        return None
     width = max(1, int(HEIGHT * body.shape[1] / body.shape[0]))
     scaled = cv2.resize(body, (width, HEIGHT), interpolation=cv2.INTER_CUBIC)
     running = cv2.integral(scaled)[-1, 1:]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from data_prep.errors import InputError, first_line
+from data_prep.permissions import make_folder, restrict
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -19,14 +20,23 @@ if TYPE_CHECKING:
 type Location = Path | UPath
 
 S3 = "s3://"
-SCRATCH_SUFFIX = ".partial"
+SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")  # the folder in which a file is written
 
 
 def local_path(location: str | Path) -> Path:
     """An absolute path, since workers run in another folder than the command."""
     if re.match(r"\w{2,}:/", str(location)):
         raise InputError(f"{location} is not a local path. Use a local or mounted folder.")
-    return Path(location).expanduser().resolve()
+    path = Path(location).expanduser().resolve()
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(f"{path}/.")  # noqa: PTH116 (a Path would drop the dot)
+    except PermissionError as error:  # which `exists` and `is_file` take for absence
+        raise InputError(
+            f"You have no access to {path}. Its owner can share it with a group of yours: "
+            "see 'Sharing with a team' in docs/training.md."
+        ) from error
+    return path
 
 
 def locate(location: str | Location) -> Location:
@@ -119,6 +129,15 @@ def files_under(folder: Location) -> list[str]:
     return sorted(key.removeprefix(prefix) for key in keys if key.startswith(prefix))
 
 
+def remove_file(path: Location) -> None:
+    """Of this very name, if it exists. On S3, `unlink` would take `cam[1]` for a pattern."""
+    if isinstance(path, Path):
+        path.unlink(missing_ok=True)
+        return
+    with explaining_s3(path), suppress(FileNotFoundError):
+        path.fs.rm_file(path.path)
+
+
 def remove_folder(folder: Location) -> None:
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
@@ -162,6 +181,16 @@ def file_names(folder: Location) -> list[str]:
     return [path.name for path in folder.iterdir()]
 
 
+def names_in(folder: Location) -> list[str]:
+    """As `file_names`, and none if there is no such folder."""
+    with explaining_s3(folder), suppress(FileNotFoundError, NotADirectoryError):
+        if isinstance(folder, Path):
+            return file_names(folder)
+        paths = (name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False))
+        return [path.rpartition("/")[2] for path in paths if path != folder.path.rstrip("/")]
+    return []
+
+
 def file_versions(folder: Location, names: Iterable[str]) -> list[object]:
     """For each file something that changes when it does, without reading it."""
     if not isinstance(folder, Path):
@@ -195,10 +224,11 @@ def written_whole(target: Location) -> Iterator[Path]:
             copy_file(Path(scratch, target.name), target)
         return
     # Beside the target, since only a rename within one file system is atomic.
-    folder = target.with_name(f".{target.name}.{secrets.token_hex(4)}{SCRATCH_SUFFIX}")
-    folder.mkdir(parents=True)
+    folder = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    make_folder(folder)
     try:
         yield folder / target.name
+        restrict(folder / target.name)
         (folder / target.name).replace(target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

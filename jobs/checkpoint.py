@@ -9,7 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from data_prep.errors import InputError, first_line
+from data_prep.permissions import restrict
 from data_prep.schema import read_versioned
+from data_prep.storage import write_whole
 from jobs.events import Report, Saved
 from reid_models.model_files import DESCRIPTION, WEIGHTS
 from reid_models.saved_model import SavedModel
@@ -50,7 +52,8 @@ class Checkpoint:
     def save(self, folder: Path) -> None:
         self.model.save(folder)
         save_file({k: v.cpu().contiguous() for k, v in self.optimizer.items()}, folder / OPTIMIZER)
-        (folder / PROGRESS).write_text(self.progress.model_dump_json(), "utf-8")
+        restrict(folder / OPTIMIZER)
+        write_whole(folder / PROGRESS, self.progress.model_dump_json())
 
 
 @dataclass(frozen=True)

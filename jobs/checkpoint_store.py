@@ -12,8 +12,15 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from data_prep.errors import InputError, first_line
-from data_prep.storage import Location, copy_file, files_under, local_copy, remove_folder
+from data_prep.errors import InputError, LeaseLost, first_line
+from data_prep.storage import (
+    Location,
+    copy_file,
+    files_under,
+    local_copy,
+    remove_file,
+    remove_folder,
+)
 from jobs.checkpoint import FILES, OPTIMIZER, PROGRESS, Checkpoint, DamagedCheckpoint, Restart
 from jobs.errors import StorageFailed
 from reid_models.model_files import WEIGHTS
@@ -70,6 +77,8 @@ class CheckpointStore:
         try:
             if upload:
                 upload.result()
+        except LeaseLost:
+            raise
         except (InputError, OSError) as error:
             raise _unsaved(self.folder, error) from error
 
@@ -81,7 +90,7 @@ class CheckpointStore:
         """Keeps those as models. The optimiser's state is twice their size."""
         self.keep_only(steps)
         for step in steps:
-            (self.place(step) / OPTIMIZER).unlink(missing_ok=True)
+            remove_file(self.place(step) / OPTIMIZER)
 
     @contextmanager
     def _fetched(self, step: int, names: Iterable[str]) -> Iterator[Path]:

@@ -1,11 +1,11 @@
 """`gaitfuse demo`: the whole job, on rendered walkers."""
 
-import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from cluster.session import ray_session
+from data_prep.permissions import make_folder, restrict
 from data_prep.storage import local_path
 from data_prep.walkers import write_walkers
 from jobs.console import note
@@ -13,7 +13,7 @@ from jobs.evaluate import evaluate
 from jobs.inspect import Summary, inspect
 from jobs.prepare import prepare
 from jobs.train import TrainResult, train
-from jobs.workspace import storage_folder
+from jobs.workspace import stamp, storage_folder
 from reid_models.models.backbone import WeightsUnavailable
 from reid_models.scores import Scores
 
@@ -34,11 +34,11 @@ class DemoResult:
 def demo(*, storage: str | Path | None = None) -> DemoResult:
     """Leaves a dataset, a run and a version of the model `demo` in the storage folder."""
     root = local_path(str(storage_folder(storage)))
-    root.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="demo-", dir=root))
+    make_folder(folder := root / f"demo-{stamp()}")
     source, dataset = folder / "source", folder / "walkers"
     note(f"Rendering {TRAIN_PEOPLE + TEST_PEOPLE} walking figures into {source}")
     write_walkers(source, TRAIN_PEOPLE, TEST_PEOPLE)
+    restrict(source)
     run = partial(train, RECIPE, dataset, workers=2, device="cpu", register="demo", storage=root)
     with ray_session():
         prepare(source, dataset)

@@ -1,12 +1,13 @@
 """Settling --protocol and --split for a dataset."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from data_prep.dataset import Dataset, Tracklets, combine
 from data_prep.errors import InputError
-from data_prep.labels import BENCHMARKS
+from data_prep.labels import BENCHMARKS, SIDES, UNLABELLED
 from reid_models.protocols import Division, offered_protocols, protocol_named
 
 type Split = int | Literal["all"] | None
@@ -66,5 +67,15 @@ def training_data(
             split if not numbered or any(dataset is d for d in numbered) else None,
         )
         divisions[division_key(dataset)] = division
-        parts.append(divided(dataset, division))
+        parts.append(_trainable(divided(dataset, division)))
     return combine(parts), divisions
+
+
+def _trainable(dataset: Tracklets) -> Tracklets:
+    """Where nobody is labelled, nobody is tested, and each track can pass for a person."""
+    if dataset.in_splits(*SIDES):
+        return dataset
+    return dataset.relabelled(
+        replace(label, split="train") if label.split == UNLABELLED else label
+        for label in dataset.labels
+    )

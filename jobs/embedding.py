@@ -62,7 +62,7 @@ def embedded_blocks(
     if workers:
         size = min(size, -(-len(tracklets) // (BLOCKS_PER_WORKER * workers.count)))
     blocks = [tracklets[start : start + size] for start in range(0, len(tracklets), size)]
-    with progress("Embedding tracklets", len(tracklets)) as bar:
+    with dataset.in_use(), progress("Embedding tracklets", len(tracklets)) as bar:
         if workers:
             from jobs.embed_on_ray import embed_on_ray
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from data_prep.errors import InputError, suggest
 from data_prep.labels import LABEL_COLUMNS, REQUIRED_LABELS, SPLITS, TEST_SPLITS, Labels
+from data_prep.names import one_spelling
 from data_prep.schema import LABEL_FIELDS, check_version
 from data_prep.storage import Location, open_file
 from reid_models.protocols import Division, Protocol, TestOptions
@@ -127,6 +128,8 @@ def _labels(path: Location, file: pq.ParquetFile, names: dict[str, str]) -> list
                 f"{path}, row {columns[column].index('')} has no {column}. Fill it in."
             )
     columns["split"] = [split.lower() for split in columns["split"]]
+    for column in ("person", "camera"):
+        columns[column] = [*map(one_spelling(columns[column]).__getitem__, columns[column])]
     for split in set(columns["split"]) - set(SPLITS):
         raise InputError(f"{path} has the split '{split}'. {suggest(split, SPLITS)}")
     return [

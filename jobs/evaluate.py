@@ -9,7 +9,7 @@ import numpy as np
 from cluster.workers import Workers
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError, first_line
-from data_prep.labels import TEST_SPLITS
+from data_prep.labels import TEST_SPLITS, UNLABELLED
 from data_prep.storage import Location, output_file, write_whole
 from jobs.console import note
 from jobs.divisions import Split, choose_divisions, divided, division_key
@@ -17,7 +17,7 @@ from jobs.embedding import embedded_blocks, embedding_session
 from jobs.model_source import load_model
 from jobs.preflight import Needs
 from jobs.report import Evaluation, render_report
-from jobs.selection import seen_test_people, usable
+from jobs.selection import note_unlabelled_training, seen_test_people, usable
 from jobs.workspace import stamp, storage_folder
 from reid_models.precision import Precision
 from reid_models.protocols import PROTOCOLS, Division, TestOptions, refuse_seen_people
@@ -56,10 +56,12 @@ def evaluate(
     options = description.test.changed(
         all_clips=all_clips, flip=flip, rerank=rerank, remove_camera_mean=remove_camera_mean
     )
-    with embedding_session(workers, Needs([dataset.path])) as pool:
-        evaluation = examine(str(model), found.model, dataset, divisions, options, precision, pool)
-    path = path or report_path(root, evaluation)
-    return publish(evaluation, found.run, description.step, path, pictures)
+    with dataset.in_use():
+        with embedding_session(workers, Needs([dataset.path])) as pool:
+            name, chosen = str(model), found.model
+            evaluation = examine(name, chosen, dataset, divisions, options, precision, pool)
+        path = path or report_path(root, evaluation)
+        return publish(evaluation, found.run, description.step, path, pictures)
 
 
 def examine(
@@ -76,7 +78,13 @@ def examine(
     trained = description.divisions.get(division_key(dataset))
     for part in parts:
         refuse_seen_people(seen_test_people(part, description), trained)
+    note_unlabelled_training(dataset, description)
     asked = sorted({i for part in parts for i in part.in_splits(*TEST_SPLITS)})
+    if not asked and dataset.in_splits(UNLABELLED):
+        raise InputError(
+            f"{dataset.name} has no test people, since its tracks are unlabelled. Say who they "
+            "show in a people.csv, and prepare it again."
+        )
     tracklets = usable(dataset, asked, description.reader, "test")
     protocol = PROTOCOLS[divisions[0].protocol]
     rankings = [Ranking([part.labels[i] for i in tracklets], protocol) for part in parts]

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from cluster.workers import Workers
 from data_prep.dataset import Tracklets
+from data_prep.storage import write_whole
 from jobs.console import note
 from jobs.markup import markdown, markdown_table
 from jobs.validation_set import NoValidationSet, validate, validation_set
@@ -140,6 +141,6 @@ def write_card(
             if name.startswith("test/") and name.endswith(("/mAP", "/rank1"))
         },
     )
-    (folder / CARD).write_text(card.model_dump_json(indent=1), "utf-8")
-    (folder / CARD_PAGE).write_text(card.as_markdown(), "utf-8")
+    write_whole(folder / CARD, card.model_dump_json(indent=1))
+    write_whole(folder / CARD_PAGE, card.as_markdown())
     return card

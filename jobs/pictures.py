@@ -80,6 +80,7 @@ def _panel(dataset: Dataset, tracklet: int, show_frames: bool, show_gait: bool) 
         spread(footage.positions("frames"), middles),
         spread(footage.positions("silhouettes"), middles),
     )
+    footage.shards.close()  # a large dataset's footers would add up to gigabytes
     parts: list[Pixels] = []
     if clip.frames is not None and clip.masks is not None:
         parts += map(_outlined, clip.frames, clip.masks, strict=True)

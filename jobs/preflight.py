@@ -22,7 +22,7 @@ from cluster.workers import cluster_nodes
 from data_prep.cache import ShardCache
 from data_prep.errors import InputError, first_line
 from data_prep.schema import MANIFEST
-from data_prep.storage import Location, explaining_s3, locate, text_of, write_whole
+from data_prep.storage import Location, explaining_s3, locate, remove_file, text_of, write_whole
 from jobs.code_version import source_sha256
 from jobs.console import note
 from jobs.tracker_address import is_local, is_server, public, tracking_uri
@@ -82,7 +82,7 @@ def node_checks(needs: Needs) -> list[Check]:
 
         def mark(place: Location) -> None:
             write_whole(place / name, name)
-            stack.callback((place / name).unlink)
+            stack.callback(remove_file, place / name)
 
         marked = {
             each: Check.of(f"{each} is writable", partial(mark, each)) for each in needs.writes
@@ -175,7 +175,7 @@ def _write(place: Location, marker: str) -> None:
         raise ClusterError(f"{place} is another folder. Mount it there, or use an s3:// address.")
     with explaining_s3(place):
         write_whole(own := place / f"{marker}-{secrets.token_hex(4)}", marker)
-        own.unlink()
+        remove_file(own)
 
 
 def _call(tracker: str) -> None:

@@ -18,7 +18,7 @@ from pydantic import (
 
 from data_prep.errors import InputError, suggest
 from data_prep.storage import Location
-from jobs.settings_files import BUILT_IN, parse_yaml, read_settings
+from jobs.settings_files import BUILT_IN, MAX_DEPTH, parse_yaml, read_settings
 from reid_models.augment import AugmentConfig
 from reid_models.batch import DataConfig
 from reid_models.config import Config
@@ -145,6 +145,8 @@ def _nested(settings: Settings) -> Settings:
     """Opens dotted keys into sections."""
     result: Settings = {}
     for key, value in _leaves(settings):
+        if key.count(".") > MAX_DEPTH:
+            raise InputError(f"The key {key[:40]}... is over the limit of {MAX_DEPTH} levels.")
         for part in reversed(key.split(".")):
             value = {part: value}
         result = _overlaid(result, value)

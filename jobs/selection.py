@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from data_prep.dataset import Tracklets
 from data_prep.errors import InputError
-from data_prep.labels import TEST_SPLITS, Labels, on_several_cameras, shuffled
+from data_prep.labels import TEST_SPLITS, UNLABELLED, Labels, on_several_cameras
+from data_prep.names import as_read
 from jobs.console import note
+from jobs.folds import held_out_people
 from jobs.recipe import TrainConfig
 from reid_models.batch import ClipReader
 from reid_models.saved_model import Description
 
 SOURCE_OF = {"frames": "frames", "silhouettes": "masks"}
 WITHOUT = {"frames": "'gaitset'", "silhouettes": "'fusion' or 'appearance'"}
-FOLD_SEED = 0  # not the recipe's, so that runs with different seeds validate on the same people
 
 
 def usable(dataset: Tracklets, tracklets: list[int], reader: ClipReader, named: str) -> list[int]:
@@ -47,13 +48,15 @@ def training_and_validation(
     def people(tracklets: list[int]) -> set[str]:
         return {dataset.labels[i].person for i in tracklets}
 
+    if unlabelled := len(dataset.in_splits(UNLABELLED)):
+        note(f"Left out {unlabelled:,} unlabelled tracklets, since they may show test people.")
     training, validation = usable(dataset, dataset.in_splits("train"), reader, "train"), []
     if config.validation == "held-out":
         validation = usable(dataset, dataset.in_splits("val"), reader, "val")
         if shared := people(training) & people(validation):
             note(f"{len(shared)} people are in both train and val, which flatters validation.")
         if not validation:
-            held_out = held_out_people(dataset, training, config)
+            held_out = held_out_people(dataset, training, config.fold, config.folds)
             validation = [i for i in training if dataset.labels[i].person in held_out]
             training = [i for i in training if dataset.labels[i].person not in held_out]
 
@@ -77,11 +80,6 @@ def training_and_validation(
     return training, validation
 
 
-def held_out_people(dataset: Tracklets, training: Sequence[int], config: TrainConfig) -> set[str]:
-    matchable = on_several_cameras(dataset.labels[i] for i in training)
-    return set(shuffled(matchable, FOLD_SEED)[config.fold :: config.folds])
-
-
 def as_test(dataset: Tracklets, tracklets: Sequence[int]) -> list[Labels]:
     """Labels under which every one of `tracklets` queries all the others."""
     return [replace(dataset.labels[i], split="test") for i in tracklets]
@@ -102,10 +100,23 @@ def seen_test_people(dataset: Tracklets, description: Description) -> list[str]:
 def people_shown_in(dataset: Tracklets, tracklets: Sequence[int], footage: set[str]) -> list[str]:
     """The people of `tracklets` who have, in any split, footage with one of these signatures."""
     people = {dataset.labels[i].person for i in tracklets}
-    return sorted(
-        {
-            label.person
-            for i, label in enumerate(dataset.labels)
-            if label.person in people and not footage.isdisjoint(dataset.signatures(i))
-        }
+    asked = set(map(as_read, people))
+    shown = {
+        as_read(label.person)
+        for i, label in enumerate(dataset.labels)
+        if as_read(label.person) in asked and dataset.is_among(i, footage)
+    }
+    return sorted(person for person in people if as_read(person) in shown)
+
+
+def note_unlabelled_training(dataset: Tracklets, description: Description) -> None:
+    """Nothing can tell whether such a track shows a test person."""
+    seen = description.seen_footage()
+    unlabelled = (
+        i for i, x in enumerate(dataset.labels) if x.split == UNLABELLED or x.is_named_by_place
     )
+    if count := sum(dataset.is_among(i, seen) for i in unlabelled):
+        note(
+            f"The model learned from {count:,} tracks of {dataset.name} that no people.csv names. "
+            "If any shows a test person, the scores read high. Name them, and train again."
+        )

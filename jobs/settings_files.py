@@ -21,6 +21,7 @@ BUILT_IN = {
     for kind, folder in FOLDERS.items()
 }
 MAX_BYTES = 100_000
+MAX_EXPANDED, MAX_DEPTH = 200_000, 32  # characters with every alias written out, and levels
 
 type Files = dict[str, tuple[str, str]]
 
@@ -41,7 +42,9 @@ def read_settings(kind: Kind, name: str, folder: Location) -> tuple[Location, An
             raise InputError(
                 f"'{name}' is no built-in {kind} and no file. {suggest(name, built_in)}"
             )
-        settings = parse_yaml(path.read_bytes(), path) if path.stat().st_size <= MAX_BYTES else None
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a {kind}.")
+        settings = parse_yaml(path.read_bytes(), path)
     is_only_here = name not in built_in and isinstance(path, Path)
     if is_only_here and (recorded := _recorded.get(None)) is not None:
         recorded[key] = str(path), yaml.safe_dump(settings, sort_keys=False)
@@ -61,6 +64,35 @@ def recording() -> Iterator[Files]:
 
 def parse_yaml(text: str | bytes, source: object) -> Any:
     try:
+        _check_size(text, source)
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:  # the latter for a date such as 2024-13-45
         raise InputError(f"{source} is not valid YAML: {error}") from error
+
+
+def _check_size(text: str | bytes, source: object) -> None:
+    """From the parser's events, since a few lines of aliases can stand for gigabytes."""
+    anchored: dict[str | None, tuple[int, int]] = {}  # the size and depth of each
+    opened: list[tuple[str | None, int]] = []  # the anchor of each collection, and its start
+    deepest, size = [0], 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        added = depth = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            deepest.append(0)
+            added = 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, start), depth = opened.pop(), deepest.pop() + 1
+            anchored[anchor] = size - start, depth
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = (added := 1 + len(event.value)), 0
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise InputError(f"In {source}, *{event.anchor} contains itself. Remove it.")
+            added, depth = anchored.get(event.anchor, (0, 0))
+        size, deepest[-1] = size + added, max(deepest[-1], depth)
+        if size > MAX_EXPANDED or len(opened) + depth > MAX_DEPTH:
+            raise InputError(
+                f"With its aliases written out, {source} is over the limit of {MAX_EXPANDED:,} "
+                f"characters or {MAX_DEPTH} levels. Write the values plainly."
+            )

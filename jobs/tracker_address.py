@@ -1,6 +1,7 @@
 """Where MLflow is, in a form that is safe to show, and without importing it."""
 
 import os
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from jobs.shipment import shipment
@@ -33,6 +34,11 @@ def is_local(uri: str | None) -> bool:
     if not uri or uri.startswith("databricks"):
         return not uri
     return urlsplit(public(uri)).scheme.partition("+")[0] in ("", "file", "sqlite")
+
+
+def sqlite_file(uri: str) -> Path | None:
+    path = uri.removeprefix("sqlite:///")
+    return None if path in (uri, ":memory:") else Path(unquote(path.partition("?")[0]))
 
 
 def public(uri: str) -> str:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shlex
+import sqlite3
 import sys
 import tempfile
 import time
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
 import mlflow
 from boto3.exceptions import Boto3Error
@@ -25,12 +26,22 @@ from sqlalchemy.exc import SQLAlchemyError
 from cluster.errors import ClusterError
 from cluster.session import environment
 from data_prep.errors import InputError
-from data_prep.storage import Location
+from data_prep.locks import check_leases
+from data_prep.permissions import file_mode, make_folder, restrict
+from data_prep.storage import Location, write_whole
 from jobs.code_version import code_version
 from jobs.console import note
+from jobs.moved_storage import ARTIFACTS, follow_move, local_place
 from jobs.preflight import has_several_nodes, refuse_local_disk
 from jobs.shipment import shipment
-from jobs.tracker_address import is_local, is_server, public, tracking_uri, without_secrets
+from jobs.tracker_address import (
+    is_local,
+    is_server,
+    public,
+    sqlite_file,
+    tracking_uri,
+    without_secrets,
+)
 
 if TYPE_CHECKING:
     from data_prep.dataset import Tracklets
@@ -45,6 +56,7 @@ REFUSALS = (
     ClientError,
     RequestException,
     SQLAlchemyError,
+    sqlite3.Error,
 )
 
 
@@ -52,19 +64,24 @@ class Tracker:
     def __init__(self, storage: Location, create: bool = True) -> None:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
         logging.getLogger("urllib3").setLevel(logging.ERROR)  # it logs every retry
-        self.given = tracking_uri()
+        self.storage, self.given = storage, tracking_uri()
         self.uri = self.given or _own_database(storage, create)
         self.artifacts: str | None = None  # as the tracker likes
         if not self.given or not (isinstance(storage, Path) or is_server(self.uri)):
-            self.artifacts = (storage / "artifacts").as_uri()
+            self.artifacts = (storage / ARTIFACTS).as_uri()
         self.lock: AbstractContextManager[object] = nullcontext()
         if is_local(self.uri) and isinstance(storage, Path):
-            storage.mkdir(parents=True, exist_ok=True)
+            make_folder(storage)
             # Two processes that create the same SQLite database at once leave it broken.
-            self.lock = FileLock(storage / ".mlflow.lock")
+            self.lock = FileLock(storage / ".mlflow.lock", mode=file_mode(storage))
+        database = sqlite_file(self.uri)
         with self.lock, self.explaining(), environment(FEW_RETRIES):
+            if database and not database.exists():
+                write_whole(database, "")  # or SQLite would make it readable to all
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             self.client.search_registered_models(max_results=1)
+            if database:
+                follow_move(database)
 
     def ui(self) -> str:
         if self.given:
@@ -97,12 +114,14 @@ class Tracker:
             with ExitStack() as on_failure:
                 on_failure.enter_context(run)
                 self.client.log_batch(run.id, params=params)
-                self.client.log_text(run.id, recipe.as_yaml(), "recipe.yaml")
+                with private_artifacts(self.client, info.artifact_uri):
+                    self.client.log_text(run.id, recipe.as_yaml(), "recipe.yaml")
                 on_failure.pop_all()
         return run
 
     def reopen(self, run_id: str) -> tuple[Run, list[Run]]:
         """An earlier run, running again, and the children that a killed command left open."""
+        check_leases()
         with self.explaining(f"Cannot go on with the run {run_id}"):
             experiment = self.client.get_run(run_id).info.experiment_id
             are_open = f"tags.mlflow.parentRunId = '{run_id}' and attributes.status = 'RUNNING'"
@@ -139,13 +158,12 @@ def _explaining(what: str, uri: str) -> Iterator[None]:
 
 def _refuse_local_artifacts(experiment: Experiment) -> None:
     """An experiment keeps the place that it was made with, whoever serves its database later."""
-    place = urlsplit(experiment.artifact_location)
     try:
-        if place.scheme in ("", "file"):
-            refuse_local_disk(Path("/", unquote(place.path)))
+        if place := local_place(experiment.artifact_location):
+            refuse_local_disk("/" / place)
     except ClusterError as error:
         raise ClusterError(
-            f"The MLflow experiment '{experiment.name}' keeps its models in {place.path}, where "
+            f"The MLflow experiment '{experiment.name}' keeps its models in {place}, where "
             "only the head node would have them. Start `mlflow server` with "
             "--artifacts-destination, and set MLFLOW_EXPERIMENT_NAME to a new name."
         ) from error
@@ -163,6 +181,19 @@ def _own_database(storage: Location, create: bool) -> str:
             "--storage, or set MLFLOW_TRACKING_URI."
         )
     return f"sqlite:///{quote(str(storage / 'mlflow.db'))}"
+
+
+@contextmanager
+def private_artifacts(client: mlflow.MlflowClient, uri: str) -> Iterator[None]:
+    """What MLflow writes in the block gets our permissions, unless a server must read it."""
+    folder = None if is_server(client.tracking_uri) else local_place(uri)
+    if folder:
+        make_folder(folder)
+    try:
+        yield
+    finally:
+        if folder:
+            restrict(folder)
 
 
 @contextmanager
@@ -189,21 +220,25 @@ class Run:
             self.client.log_batch(self.id, metrics_at(step, values))
 
     def log_text(self, text: str, path: str) -> None:
-        with self._storing(path):
+        with self._storing(path), self._private():
             self.client.log_text(self.id, text, path)
 
     def log_file(self, name: str, contents: bytes) -> None:
-        with self._storing(name), tempfile.TemporaryDirectory() as scratch:
+        with self._storing(name), self._private(), tempfile.TemporaryDirectory() as scratch:
             Path(scratch, name).write_bytes(contents)
             self.client.log_artifact(self.id, str(Path(scratch, name)))
 
     @contextmanager
     def _storing(self, what: str) -> Iterator[None]:
         """Failing to record a result is no reason to lose it."""
+        check_leases()
         try:
             yield
         except (*REFUSALS, OSError) as error:
             note(f"MLflow did not take {what} ({type(error).__name__}).")
+
+    def _private(self) -> AbstractContextManager[None]:
+        return private_artifacts(self.client, self.client.get_run(self.id).info.artifact_uri)
 
     def last_step(self, metric: str) -> int:
         with self._asking():

@@ -1,7 +1,7 @@
 """`gaitfuse train`: from a recipe and a dataset to a tracked, and optionally registered, model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,40 +64,49 @@ def train(
     """
     setup = Setup.of(recipe, data, overrides, protocol, init, workers, device, register, storage)
     folder = RunFolder(run_folder(setup.storage, run_name(recipe, name)))
-    plan = setup.plan(setup.recipe, split)
-    folder.check(plan)
-    plan = checked(plan)
-    with checked_session(setup.needs()):
-        return run_training(plan, folder, setup)
+    with setup.data_in_use():
+        plan = setup.plan(setup.recipe, split)
+        folder.check(plan)
+        plan = checked(plan)
+        with checked_session(setup.needs()):
+            return run_training(plan, folder, setup)
 
 
 def run_training(
     plan: TrainingPlan, folder: RunFolder, setup: Setup, parent: Run | None = None
 ) -> TrainResult:
-    """Starts the run, resumes it, or gives its result if it has finished. Ray must be running."""
+    """Starts or resumes the run. Ray must be running.
+
+    One that has finished is refused, unless it is part of a `parent` that goes on.
+    """
+    with folder.opened(plan, may_be_finished=bool(parent)) as held:
+        if finished := held.read(RESULT):
+            return replace(STORED.validate_json(finished), mlflow_ui=setup.tracker.ui())
+        result = _trained(plan, held, setup, parent)
+        held.write(RESULT, STORED.dump_json(result).decode())
+        held.checkpoints.finish({result.best_step, plan.steps})
+    return result
+
+
+def _trained(
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, parent: Run | None
+) -> TrainResult:
     from jobs.crew import Crew, Task
 
-    if finished := folder.read(RESULT):
-        return STORED.validate_json(finished)
     description, counts = plan.description, plan.recipe.train.batch_shape.worker_counts()
     group = plan_run(cluster_nodes(), running_gpus(), setup.workers, setup.device, counts)
     name, tags = folder.path.name, run_tags(plan, group)
-    with folder.opened(plan):
-        if not parent and not group.is_free():
-            note(f"The cluster has no room for {group} just now. Waiting for it.")
-        note(
-            f"{'Resuming' if folder.read(RUN_ID_FILE) else 'Run'} {name} ({tags['protocol']}): "
-            f"{group}, {len(description.trained_on)} people to train on and "
-            f"{len(description.validated_on)} to validate on."
-        )
-        with Crew(group) as crew:
-            crew.assign(Task(plan.self_contained(), folder.checkpoints.folder))
-            with tracked_run(folder, plan, setup.tracker, tags, parent) as run:
-                monitor = _monitored(plan, crew, folder, run)
-                result = _logged(plan, folder, setup, monitor, group)
-        folder.write(RESULT, STORED.dump_json(result).decode())
-        folder.checkpoints.finish({result.best_step, plan.steps})
-    return result
+    if not parent and not group.is_free():
+        note(f"The cluster has no room for {group} just now. Waiting for it.")
+    note(
+        f"{'Resuming' if folder.read(RUN_ID_FILE) else 'Run'} {name} ({tags['protocol']}): "
+        f"{group}, {len(description.trained_on)} people to train on and "
+        f"{len(description.validated_on)} to validate on."
+    )
+    with Crew(group) as crew:
+        crew.assign(Task(plan.self_contained(), folder.checkpoints.folder))
+        with tracked_run(folder, plan, setup.tracker, tags, parent) as run:
+            return _logged(plan, folder, setup, _monitored(plan, crew, folder, run), group)
 
 
 def tracked_run(
@@ -130,13 +139,14 @@ def _logged(
 ) -> TrainResult:
     from jobs.registry import Registry
 
-    with folder.making_model((best := monitor.best).step) as model:
+    best = monitor.best
+    with folder.local_model() as model:
         if setup.register:
             write_card(model, plan.dataset, workers=group.only(1) if group.use_gpu else None)
         return TrainResult(
             run_id=monitor.run.id,
             name=folder.path.name,
-            model=Registry(setup.tracker).log(monitor.run, model, setup.register),
+            model=Registry(setup.tracker).log_once(monitor.run, model, setup.register),
             steps=plan.steps,
             best_step=best.step,
             losses=monitor.recent_losses(),
@@ -158,6 +168,7 @@ def _monitored(plan: TrainingPlan, crew: Crew, folder: RunFolder, run: Run) -> M
             for event in crew.events():
                 monitor.hear(event)
             crew.dismiss()
+            folder.keep_model(monitor.best.step)
             monitor.outbox.close()
         except Diverged as error:
             raise Diverged(f"{error} {_remains(folder)} Lower optimizer.lr.") from None

@@ -1,6 +1,7 @@
 """What the commands that train are asked for, opened and checked before any cluster is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -84,6 +85,13 @@ class Setup:
         lender = load_model(source, self.storage).model if source and not self.parent else None
         uses = [*map(_use, self.datasets)]
         return plan_training(recipe, tracklets, lender, divisions, self.parent, uses)
+
+    @contextmanager
+    def data_in_use(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for dataset in self.datasets:
+                stack.enter_context(dataset.in_use())
+            yield
 
     def needs(self) -> Needs:
         return Needs([each.path for each in self.datasets], [self.storage], tracker=True)

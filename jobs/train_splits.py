@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster.workers import Device, WorkerCount
+from data_prep.errors import InputError
 from jobs.console import note, without_repeats
 from jobs.divisions import Data, choose_divisions, divided
 from jobs.embedding import pool_if_submitted
 from jobs.evaluate import examine, publish, report_path
 from jobs.model_source import load_model
 from jobs.preflight import checked_session
-from jobs.run_folder import RunFolder
+from jobs.run_folder import PLAN, RunFolder, is_vacant
 from jobs.selection import seen_test_people
 from jobs.train import TrainResult, run_training, tracked_run
 from jobs.train_setup import Setup, checked
-from jobs.workspace import run_folder, run_name
+from jobs.workspace import RUN_ID_FILE, run_folder, run_name
 from reid_models.protocols import refuse_seen_people
 from reid_models.scores import Scores
 
@@ -58,9 +59,14 @@ def train_splits(
         refuse_seen_people(seen_test_people(divided(tested, division), plan.description))
     checked(plans[0])
     tracker, runs, evaluations = setup.tracker, [], []
+    whole = RunFolder(run_folder(root, f"{name}-splits"))
+    if whole.read(PLAN) or not (whole.read(RUN_ID_FILE) or is_vacant(whole.path)):
+        raise InputError(f"{whole.path} holds something else. Choose another --name.")
     with (
+        setup.data_in_use(),
+        whole.held() as held,
         checked_session(setup.needs()),
-        tracked_run(RunFolder(run_folder(root, f"{name}-splits")), plans[0], tracker) as parent,
+        tracked_run(held, plans[0], tracker) as parent,
     ):
         for plan, folder, division in zip(plans, folders, divisions, strict=True):
             runs.append(run_training(plan, folder, setup, parent))

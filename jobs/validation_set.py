@@ -12,9 +12,10 @@ from data_prep.labels import shuffled
 from jobs.console import note
 from jobs.divisions import Data, choose_divisions, divided, division_key, open_datasets
 from jobs.embedding import embedded_blocks
+from jobs.folds import held_out_people
 from jobs.model_source import FoundModel
 from jobs.recipe import TrainConfig
-from jobs.selection import as_test, held_out_people, people_shown_in
+from jobs.selection import as_test, people_shown_in
 from reid_models.postprocessing import Vectors
 from reid_models.ranking import Ranking
 from reid_models.saved_model import Description, SavedModel
@@ -53,9 +54,9 @@ def validation_set(dataset: Tracklets, models: dict[str, Description]) -> list[i
     tracklets = dataset.in_splits("val")
     if not tracklets:
         training, first = dataset.in_splits("train"), next(iter(models.values()))
-        people = people_shown_in(dataset, training, first.validation_footage()) or held_out_people(
-            dataset, training, TrainConfig(steps=1)
-        )
+        usual = TrainConfig(steps=1)
+        people = set(people_shown_in(dataset, training, first.validation_footage()))
+        people = people or held_out_people(dataset, training, usual.fold, usual.folds)
         tracklets = [i for i in training if dataset.labels[i].person in people]
     for name, model in models.items():
         if known := people_shown_in(dataset, tracklets, model.training_footage()):

@@ -11,7 +11,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from data_prep.errors import InputError, first_line
+from data_prep.permissions import make_folder, restrict
 from data_prep.schema import read_versioned
+from data_prep.storage import write_whole
 from reid_models.batch import ClipReader, DataConfig
 from reid_models.model_files import DESCRIPTION, WEIGHTS
 from reid_models.models import AnyModelConfig
@@ -90,12 +92,13 @@ class SavedModel:
     network: nn.Module
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         state = {
             name: value.cpu().contiguous() for name, value in self.network.state_dict().items()
         }
         save_file(state, folder / WEIGHTS)
-        (folder / DESCRIPTION).write_text(self.description.model_dump_json(indent=1), "utf-8")
+        restrict(folder / WEIGHTS)
+        write_whole(folder / DESCRIPTION, self.description.model_dump_json(indent=1))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -1,8 +1,10 @@
 """A model in use: from a tracklet's image files to its embedding. It needs no Ray or MLflow."""
 
 import base64
+import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_prep import images
 from data_prep.errors import InputError
 from data_prep.footage import LoadedFootage, load_footage
 from data_prep.segmentation import Segment, masks_for
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 type Files = Mapping[int, bytes]  # by frame number
+
+MOST_TRACKLETS, MOST_IMAGES, MOST_PIXELS = 4_096, 200_000, 10**9  # in one request
 
 
 class ServedModel:
@@ -45,17 +50,19 @@ class ServedModel:
 
     def predict(self, model_input: pd.DataFrame) -> NDArray[np.float32]:
         """A row is a tracklet: `frames` and `masks` list its base64 image files, in time order."""
-        if not (rows := model_input.to_dict("records")):
+        if not len(model_input):
             raise InputError("The request holds no tracklet. Send rows with frames or masks.")
-        return self.embedder(
-            [
-                self._in_order(f"row {i}", *(_decoded(i, row, c) for c in ("frames", "masks")))
-                for i, row in enumerate(rows)
-            ]
-        )
+        _check_limit(len(model_input), MOST_TRACKLETS, "tracklets")
+        rows = [
+            [_decoded(number, row, column) for column in ("frames", "masks")]
+            for number, row in enumerate(model_input.to_dict("records"))
+        ]
+        _check_size([file for row in rows for files in row for file in files])
+        return self.embedder([self._in_order(f"row {i}", *row) for i, row in enumerate(rows)])
 
     def footage(self, name: str, frames: Files, masks: Files) -> LoadedFootage:
         """Segments the frames if they come without masks and the model reads any."""
+        _check_size([*frames.values(), *masks.values()])
         load = partial(load_footage, name, keypoints={}, version=self.description.gait_version)
         footage = load(frames, masks)
         for column, number, reason in footage.unreadable:
@@ -93,6 +100,24 @@ def load_segmenter(name: str, remedy: str) -> Segment:
         return Segmenter(name, device, uses_bf16("auto", device))
     except InputError as error:
         raise InputError(f"{error}\n{remedy}") from error
+
+
+def _check_size(files: Sequence[bytes]) -> None:
+    """By the files' headers, since a few kilobytes can hold a picture of 40 million pixels."""
+    _check_limit(len(files), MOST_IMAGES, "images")
+    pixels = 0
+    for file in files:
+        with suppress(images.UnreadableImage):  # which is reported with its place
+            pixels += math.prod(images.stated_size(images.checked(file)))
+    _check_limit(pixels, MOST_PIXELS, "pixels")
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"The request holds {count:,} {what}, over the limit of {limit:,}. Send crops of "
+            "people and not whole frames, and fewer at a time."
+        )
 
 
 def _decoded(number: int, row: dict[Any, Any], column: str) -> list[bytes]:

@@ -53,7 +53,7 @@ def prepare(monkeypatch):
     def write_here(tasks, reads, dataset):
         for task in tasks:
             shards.write_shards(task, dataset)
-            run.written += [plan.number for plan in task]
+            run.written += [int(plan.file[:5]) for plan in task]
             yield sum(map(len, task))
 
     def run(*arguments, **options):
@@ -116,3 +116,16 @@ def dataset_with(source, tmp_path):
         return write_dataset(table, table.with_suffix(""))
 
     return make
+
+
+@pytest.fixture
+def footage(source, tmp_path):
+    """Copies some people of the usual source, without its table, into a folder of that name."""
+
+    def copy(name, *people):
+        for kind in ("frames", "masks"):
+            for person in people:
+                shutil.copytree(source / kind / person, tmp_path / name / kind / person)
+        return tmp_path / name
+
+    return copy

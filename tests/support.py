@@ -18,6 +18,7 @@ from data_prep.draft import Draft
 from data_prep.images import decode_mask
 from data_prep.layouts import read_source
 from data_prep.shards import write_shards
+from data_prep.storage import names_in
 from jobs.train_loop import training_events
 from jobs.train_setup import Setup
 from reid_models.protocols import TestOptions
@@ -51,9 +52,14 @@ def write_dataset(source, target):
     found, draft = read_source(source), Draft(target)
     with draft.opened():
         for task in draft.plan(found, None):
-            write_shards(task, target)
+            write_shards(task, draft.folder)
         draft.seal(found)
     return Dataset(target)
+
+
+def shard_file(dataset, number=0):
+    (name,) = (n for n in names_in(dataset / "shards") if n.startswith(f"{number:05d}"))
+    return dataset / "shards" / name
 
 
 def cross_camera(labels, embeddings, options=None):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_prep.errors import InputError, suggest
-from data_prep.labels import OPTIONAL_LABELS, Labels
+from data_prep.labels import OPTIONAL_LABELS, UNLABELLED, Labels
 from data_prep.layouts import folders
 from data_prep.layouts.mot_boxes import read_boxes
 from data_prep.layouts.mot_tracks import Track
@@ -82,7 +82,8 @@ def read(tree: Tree) -> Source:
     ]
     if unlisted:
         source.notes.append(
-            f"{unlisted:,} tracks are in no {PEOPLE}, so each counts as a person of its own."
+            f"{unlisted:,} tracks are in no {PEOPLE}. Two of them may show one person, so they "
+            f"are {UNLABELLED}: they can be embedded and searched, and are never scored."
         )
     return source
 
@@ -93,12 +94,20 @@ def _without_copies(sequences: list[Recording], rows: Rows, source: Source) -> l
     for sequence in sequences:
         key: object = sequence.name
         if sequence.boxes and isinstance(sequence.scenes, ImageFolder):
-            key = hashlib.sha256(sequence.boxes.read_bytes()).digest()
+            scenes, boxes = sequence.scenes, sequence.boxes.read_bytes()
+            key = hashlib.sha256(boxes).digest(), _ends(scenes)
         if (first := kept.setdefault(key, sequence)) is not sequence:
             source.skipped.append(Skipped(path=sequence.name, reason=f"it repeats {first.name}"))
             for name, track in [each for each in rows if each[0] == sequence.name]:
                 rows.setdefault((first.name, track), rows.pop((name, track)))
     return list(kept.values())
+
+
+def _ends(scenes: ImageFolder) -> tuple[bytes, ...]:
+    """Two cameras' sequences may share a file of boxes, but not their first and last images."""
+    ends = {number: scenes.names[number] for number in (min(scenes.names), max(scenes.names))}
+    contents = ImageFolder(scenes.path, ends).read([]).values()
+    return tuple(hashlib.sha256(each).digest() for each in contents)
 
 
 def _counted_from_one(sequence: Recording, source: Source) -> Location | ImageFolder:
@@ -114,7 +123,7 @@ def _labels(sequence: str, track: int, part: str, row: dict[str, str]) -> Labels
         f"{sequence}/{track}{part}",
         row.get("person", f"{sequence}/{track}"),
         row.get("camera", sequence),
-        row.get("split", ""),
+        row.get("split", "" if row else UNLABELLED),
         **{name: row.get(name) or None for name in OPTIONAL_LABELS},
     )
 

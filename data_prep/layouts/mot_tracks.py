@@ -37,10 +37,6 @@ class Track(SourceTracklet):
         return self.scenes.path if isinstance(self.scenes, ImageFolder) else self.scenes
 
     @property
-    def is_named_by_place(self) -> bool:
-        return self.labels.tracklet.startswith(self.labels.person) and "/" in self.labels.person
-
-    @property
     def last_frame(self) -> int:
         return int(self.boxes[-1, 0])
 

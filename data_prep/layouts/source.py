@@ -78,11 +78,6 @@ class SourceTracklet(ABC):
         """Which part of those files is this tracklet, if they hold others too."""
         return None
 
-    @property
-    def is_named_by_place(self) -> bool:
-        """Whether its person was made up from where it lies, since nobody said who it is."""
-        return False
-
     def image_name(self, column: str, number: int) -> str:
         return f"{self.labels.tracklet}, frame {number}"
 

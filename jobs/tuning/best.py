@@ -46,9 +46,9 @@ def adopt(study: OpenStudy, search: Search, trial: Trial, refit: bool) -> Best:
         run = Run(
             setup.tracker.client, models[unregistered].split("/")[1] if refit else trial.run_id
         )
-        with (refitted if refit else study.trial_folder(trial)).making_model() as model:
+        with (refitted if refit else study.trial_folder(trial)).local_model() as model:
             if setup.register:
                 write_card(model, search.base.dataset, workers=pool_if_submitted())
-            models[wanted] = Registry(setup.tracker).log(run, model, setup.register)
+            models[wanted] = Registry(setup.tracker).log_once(run, model, setup.register)
     study.save()
     return Best(trial.number, trial.params, score, str(path), init, models[wanted])

@@ -5,15 +5,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from data_prep.errors import InputError
 from data_prep.locks import locked
-from data_prep.storage import Location, write_whole
+from data_prep.storage import Location, names_in, write_whole
 from jobs.console import note
 from jobs.divisions import training_data
 from jobs.preflight import checked_session
-from jobs.run_folder import FREE_KEYS, RunFolder
+from jobs.run_folder import FREE_KEYS, RunFolder, is_vacant
 from jobs.tracking import Run
 from jobs.train_setup import Setup
-from jobs.tuning.ledger import Ledger, Trial
+from jobs.tuning.ledger import FILE, Ledger, Trial
 from jobs.tuning.study import Study
 
 STATUS = {"finished": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}  # MLflow has no others
@@ -45,9 +46,12 @@ def open_study(
     design: Study, setup: Setup, splits: list[int | None], name: str
 ) -> Iterator[OpenStudy]:
     """A new study, or the one of that name, with Ray running. Its run ends as the block does."""
-    folder = setup.storage / "studies" / name
+    refusal = f"The study '{name}' is running in another command."
     with ExitStack() as stack:
-        stack.enter_context(locked(folder, f"The study '{name}' is running in another command."))
+        stack.enter_context(setup.data_in_use())
+        folder = stack.enter_context(locked(setup.storage / "studies" / name, refusal))
+        if FILE not in names_in(folder) and not is_vacant(folder):
+            raise InputError(f"{folder} exists and is not a study. Choose another --name.")
         ledger = Ledger.open(folder, _identity(design, setup, splits))
         stack.enter_context(checked_session(setup.needs()))
         tracker = setup.tracker

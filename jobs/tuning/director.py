@@ -73,8 +73,7 @@ class Director:
         monitor.outbox.close()
         is_whole = not failure and trial.steps == trial.planned_steps
         if is_whole and not test and (not best or trial.standing >= best.standing):
-            with self.study.trial_folder(trial).making_model(monitor.best.step):
-                pass
+            self.study.trial_folder(trial).keep_model(monitor.best.step)
         trial.reason, trial.test = failure, test
         trial.state = "finished" if is_whole else "failed" if failure else "pruned"
         self._save()

@@ -20,8 +20,7 @@ from ray.tune.search import Searcher
 
 from cluster.nodes import on_this_node
 from cluster.session import environment
-from data_prep.errors import first_line
-from data_prep.shard_files import DamagedFile
+from data_prep.errors import DamagedFile, LeaseLost, first_line
 from jobs.crew import Crew, Task
 from jobs.errors import StorageFailed
 from jobs.events import Ended, Saved
@@ -104,7 +103,7 @@ class _Searcher(Searcher):
             self.director.end(trial, "Its process was lost.")
             return
         ended: Ended = result["events"][-1]
-        if isinstance(ended.error, DamagedFile | StorageFailed):
+        if isinstance(ended.error, DamagedFile | LeaseLost | StorageFailed):
             raise ended.error  # no fault of this trial's, which goes on when the study does
         self.director.end(trial, first_line(ended.error) if ended.error else "", ended.test)
         self.idle.append(crew)

@@ -37,6 +37,7 @@ ON_REQUEST = {
     "accuracy": quality.accuracy,
     "study": partial(quality.study, trials=16),
     "demo": commands.demo,
+    "many-tracklets": commands.many_tracklets,
     "segment-kth": preparing.whole_segmentation,
     **{name: partial(throughput.model, case=name) for name in MODELS},
 }

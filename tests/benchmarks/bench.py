@@ -5,6 +5,7 @@ import shutil
 import sys
 import tarfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.runner import Failure, Skip, call, cores, measure
@@ -13,6 +14,11 @@ from tests.benchmarks.runner import Failure, Skip, call, cores, measure
 APPEARANCE = (
     "appearance-small data.size=[128,64] data.tracklet_length=4 train.batch=[8,4] "
     "augment.flip=0.5 augment.crop=0.1 augment.erase=0.5"
+)
+# Runs a script with the start method that it was written for, which is also the quickest.
+FORKING = (
+    "import multiprocessing, runpy, sys; multiprocessing.set_start_method('fork'); "
+    "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
 )
 
 
@@ -42,7 +48,7 @@ class Bench:
 
     def opengait_script(self, script):
         path = _peer(self.opengait, "OPENGAIT", script) / script
-        return lambda *arguments: measure(self.peer_python, path, *arguments, cwd=self.work)
+        return partial(measure, self.peer_python, "-c", FORKING, path, cwd=self.work)
 
     def made(self, name, make):
         """The work folder's `name`, which `make` writes unless an earlier row or run did."""

@@ -3,11 +3,14 @@
 from functools import partial
 from statistics import median
 
+from data_prep.images import encode_frame, encode_mask
 from data_prep.walkers import write_walkers
 from tests.benchmarks.runner import GAITFUSE, Result, gaitfuse, measure
 from tests.benchmarks.scoring import mars_table
+from tests.trees import walk, write
 
 MOST_SECONDS = 0.5
+MANY, MOST_GB = 200_000, 0.5
 QUICK = {  # with the status that each ends in
     "--help": 0,
     "train --help": 0,
@@ -42,6 +45,26 @@ def large(bench):
     yield _result(
         "score, MARS", gaitfuse("score", mars_table(bench, 2048) / "table.parquet", cwd=".")
     )
+
+
+def many_tracklets(bench):
+    """200,000 tracklets of one frame and its mask."""
+    source = bench.made("many", _write_many)
+    for command in (("prepare", source, bench.vacant("data")), ("inspect", "data")):
+        run = gaitfuse(*command, cwd=bench.work)
+        result = _result(f"{command[0]}, {MANY:,} tracklets", run)
+        is_inspect = command[0] == "inspect"
+        yield result.requiring(f"under {MOST_GB} GB", run.GB < MOST_GB) if is_inspect else result
+
+
+def _write_many(folder):
+    """Bytes after an image's end make each file another one."""
+    ((frame, mask),) = walk(0, 90, 1)
+    files = {"frames": encode_frame(frame[::4, ::4]), "masks": encode_mask(mask[::4, ::4])}
+    for number in range(MANY):
+        for kind, image in files.items():
+            place = f"{kind}/{number // 20:05d}/cam{number % 4}/walk{number % 20}/1.png"
+            write(folder / place, image + str(number).encode())
 
 
 def demo(bench):

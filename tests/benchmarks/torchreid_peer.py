@@ -1,6 +1,7 @@
 """torchreid's side of each row, through its own classes. It runs in the peers' interpreter."""
 
 import csv
+import multiprocessing
 import time
 from itertools import chain, islice, repeat
 from pathlib import Path
@@ -13,6 +14,8 @@ from tests.benchmarks.runner import steady_rate
 
 BATCH, STEPS_PER_EPOCH = 32, 8
 COPIES = 100  # of the training set, so that no timing includes an epoch's start
+
+multiprocessing.set_start_method("fork")  # what it was written for, and the quickest
 
 
 def train(source, backbone, seconds, setting):

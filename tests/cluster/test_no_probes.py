@@ -13,7 +13,6 @@ from tests.support import GAITFUSE, gaitfuse, tiny
 from tests.trees import write
 
 ADDRESS = re.compile(r'sin6?_port=htons\(\d+\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
-LOOPBACK_IN_REVERSE = "1.0.0.127.in-addr.arpa"  # PyTorch's rendezvous names its peers
 # What a user's shell does not set.
 UNSET = ["RAY_USAGE_STATS_ENABLED", "MLFLOW_DISABLE_TELEMETRY", "AWS_EC2_METADATA_DISABLED"]
 UNSET += ["HF_HUB_OFFLINE", "CI", "PYTEST_CURRENT_TEST"]  # MLflow is quiet under the last two
@@ -63,7 +62,7 @@ def test_data_train_and_tune_contact_nobody(contacts, source, tmp_path):
     hosts, names = contacts(GAITFUSE, "prepare", source, "data")
     assert names == set()
     more_hosts, names = contacts(GAITFUSE, *study, *tiny("gaitset"))
-    assert names <= {LOOPBACK_IN_REVERSE}
+    assert names == set()
     contacted = hosts + more_hosts
     assert len(contacted) > 50
     assert {host for host in contacted if not host.is_loopback} == set()

@@ -190,7 +190,7 @@ def test_ccvid(tmp_path):
 def test_the_real_casia_a(real_data, tmp_path, prepare):
     summary = prepare(unpack(real_data / "casia-a-silhouettes.tar.gz", tmp_path), tmp_path / "data")
     assert (summary.tracklets, summary.frames, summary.people) == (240, 19135, 20)
-    index = pq.read_table(tmp_path / "data/index.parquet").to_pylist()
+    index = Dataset(tmp_path / "data").index.table().to_pylist()
     assert {(row["camera"], row["view"]) for row in index} == {
         ("00", "90"),
         ("45", "45"),

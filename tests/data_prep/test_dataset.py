@@ -5,13 +5,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from data_prep import planning, schema
+from data_prep import planning
 from data_prep.clips import Inputs, read_clip
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from data_prep.footage import consecutive, spread
 from data_prep.storage import local_path, written_whole
-from tests.support import write_dataset
+from tests.support import shard_file, write_dataset
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def clip_at(dataset, positions, masks="outline"):
 
 def test_a_long_tracklet_keeps_every_frame_in_time_order(long_source, tmp_path):
     dataset = write_dataset(long_source, tmp_path / "data")
-    shard = pq.ParquetFile(schema.shard_path(dataset.path, 0))
+    shard = pq.ParquetFile(shard_file(dataset.path))
     assert (shard.metadata.num_rows, shard.num_row_groups, dataset.manifest.frames) == (3, 3, 150)
     assert clip_at(dataset, range(150)).frames[:, 0, 0, 0].tolist() == list(range(150))
 
@@ -106,20 +106,20 @@ def test_one_changed_image_changes_the_fingerprint(long_source, tmp_path):
 
 
 def test_damage_is_named(long_source, tmp_path):
-    path = schema.shard_path(write_dataset(long_source, tmp_path / "data").path, 0)
+    path = shard_file(write_dataset(long_source, tmp_path / "data").path)
     whole = path.read_bytes()
     place = whole.index(b"IDAT")
     path.write_bytes(whole[:place] + b"?" + whole[place + 1 :])
-    with pytest.raises(InputError, match=r"00000\.parquet is missing or damaged"):
+    with pytest.raises(InputError, match=f"{path.name} is missing or damaged"):
         clip_at(Dataset(tmp_path / "data"), [0])
     path.write_bytes(whole[:-100])
-    with pytest.raises(InputError, match=r"00000\.parquet is missing or damaged"):
+    with pytest.raises(InputError, match=f"{path.name} is missing or damaged"):
         Dataset(tmp_path / "data").check_shards()
 
 
 @pytest.mark.parametrize(
     ("manifest", "message"),
-    [(None, "gaitfuse prepare"), ("{", "damaged"), ('{"format_version": 3}', "Upgrade gaitfuse")],
+    [(None, "gaitfuse prepare"), ("{", "damaged"), ('{"format_version": 4}', "Upgrade gaitfuse")],
 )
 def test_what_is_no_dataset_is_refused(tmp_path, manifest, message):
     if manifest:

@@ -1,4 +1,5 @@
 import errno
+import re
 import shutil
 from pathlib import Path
 
@@ -6,26 +7,16 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from data_prep import draft, images, planning, schema, shards, storage
+from data_prep import draft, images, planning, shards, storage
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
+from tests.support import shard_file
 from tests.trees import two_cameras, write
 
 
 @pytest.fixture(autouse=True)
 def _a_shard_for_each_person(monkeypatch):
     monkeypatch.setattr(planning, "FEWEST_FRAMES_PER_SHARD", 48)
-
-
-@pytest.fixture
-def footage(source, tmp_path):
-    def copy(name, *people):
-        for kind in ("frames", "masks"):
-            for person in people:
-                shutil.copytree(source / kind / person, tmp_path / name / kind / person)
-        return tmp_path / name
-
-    return copy
 
 
 def interrupted(monkeypatch, owner, name, when):
@@ -43,7 +34,8 @@ def interrupted(monkeypatch, owner, name, when):
 
 
 def files(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+    """Without the part of their names that is drawn."""
+    return sorted(re.sub(r"-\w{12}\.", ".", str(p.relative_to(folder))) for p in folder.rglob("*"))
 
 
 def all_frames(folder):
@@ -53,13 +45,13 @@ def all_frames(folder):
 
 def test_a_rerun_writes_what_is_missing_changed_or_damaged(footage, tmp_path, prepare, monkeypatch):
     source, target = footage("s", "001", "002", "003", "004", "005"), tmp_path / "data"
-    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "005"):
+    with interrupted(monkeypatch, shards, "_load", lambda each, *_: each.labels.person == "005"):
         prepare(source, target)
     with pytest.raises(InputError, match="is unfinished"):
         Dataset(target)
     walk = source / "frames/002/view000/walk1"
     shutil.copy(walk / "0002.jpg", walk / "0001.jpg")
-    write(schema.shard_path(target, 3), schema.shard_path(target, 3).read_bytes()[:-20])
+    write(shard_file(target, 3), shard_file(target, 3).read_bytes()[:-20])
     resumed = prepare(source, target)
     assert prepare.written == [1, 3, 4]
     assert resumed.fingerprint == prepare(source, tmp_path / "unbroken").fingerprint
@@ -68,20 +60,16 @@ def test_a_rerun_writes_what_is_missing_changed_or_damaged(footage, tmp_path, pr
 
 
 @pytest.mark.parametrize("option", ["append", "overwrite"])
-@pytest.mark.parametrize("file", [schema.INDEX, schema.MANIFEST])
-def test_a_change_cut_short_never_looks_complete(
-    option, file, footage, tmp_path, prepare, monkeypatch
+@pytest.mark.parametrize("writer", ["written_whole", "write_whole"], ids=["index", "manifest"])
+def test_a_change_cut_short_leaves_the_old_dataset(
+    option, writer, footage, tmp_path, prepare, monkeypatch
 ):
     target, new = tmp_path / "data", footage("new", "001", "002")
     prepare(footage("old", "003"), target)
     before = all_frames(target)
-    with interrupted(monkeypatch, draft, "written_whole", lambda path: path.name == file):
+    with interrupted(monkeypatch, draft, writer, lambda *_: True):
         prepare(new, target, **{option: True})
-    if option == "append":
-        assert all_frames(target) == before
-    else:
-        with pytest.raises(InputError, match="is unfinished"):
-            Dataset(target)
+    assert all_frames(target) == before
     people = prepare(new, target, **{option: True}).people
     assert (people, prepare.written) == (3 if option == "append" else 2, [])
     assert len(all_frames(target)) == 6 * len(files(target / "shards")) == 6 * people
@@ -90,7 +78,7 @@ def test_a_change_cut_short_never_looks_complete(
 def test_a_failed_overwrite_leaves_the_old_dataset(footage, tmp_path, prepare, monkeypatch):
     prepare(footage("old", "003"), tmp_path / "data")
     before = all_frames(tmp_path / "data")
-    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "002"):
+    with interrupted(monkeypatch, shards, "_load", lambda each, *_: each.labels.person == "002"):
         prepare(footage("new", "001", "002"), tmp_path / "data", overwrite=True)
     assert all_frames(tmp_path / "data") == before
 
@@ -106,7 +94,7 @@ def test_a_grown_source_adds_only_what_is_new(footage, tmp_path, prepare):
     old = Dataset(target)
     shutil.copytree(source / "frames/002/view000/walk1", source / "frames/002/view000/walk3")
     footage("s", "009")
-    assert (prepare(source, target, append=True).tracklets, prepare.written) == (31, [4, 5])
+    assert (prepare(source, target, append=True).tracklets, prepare.written) == (31, [0, 1])
     grown = Dataset(target)
     assert grown.labels[:24] == old.labels
     assert len({(label.person, label.split) for label in grown.labels}) == 5
@@ -157,7 +145,7 @@ def test_appending_does_not_drop_corrections(footage, tmp_path, prepare):
 
 def test_a_dataset_without_its_index_can_be_overwritten(footage, tmp_path, prepare):
     before = prepare(source := footage("s", "001"), tmp_path / "data")
-    (tmp_path / "data" / schema.INDEX).unlink()
+    (tmp_path / "data" / Dataset(tmp_path / "data").manifest.index).unlink()
     assert prepare(source, tmp_path / "data", overwrite=True).fingerprint == before.fingerprint
 
 
@@ -178,7 +166,7 @@ def test_appending_keeps_unfinished_work_and_tells_alike_walks_apart(
     for walk in (*first.glob("*/*/*/*"), *second.glob("*/*/*/*")):  # all begin with one image
         start = min(walk.iterdir())
         write(start, min((first / walk.parts[-4] / "001/view000/walk1").iterdir()).read_bytes())
-    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "002"):
+    with interrupted(monkeypatch, shards, "_load", lambda each, *_: each.labels.person == "002"):
         prepare(first, tmp_path / "data")
     with pytest.raises(InputError, match="unfinished, and from another source"):
         prepare(second, tmp_path / "data", append=True)

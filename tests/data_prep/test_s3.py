@@ -22,7 +22,7 @@ from tests.data_prep.test_resume_and_append import all_frames, interrupted
 from tests.data_prep.test_video import boxes, scenes
 from tests.reid_models.cases import CPU, plan_for
 from tests.servers import SECRET
-from tests.support import gaitfuse, gaitfuse_json
+from tests.support import gaitfuse, gaitfuse_json, shard_file
 from tests.trees import casia_b_archives, write, write_video
 
 
@@ -52,7 +52,7 @@ def test_from_s3_to_s3_and_into_training_batches(s3, remote_source, dataset, tmp
 def test_resuming_overwriting_and_appending(s3, remote_source, tmp_path, prepare, monkeypatch):
     monkeypatch.setattr(planning, "FEWEST_FRAMES_PER_SHARD", 300)
     target = f"{s3}/resumed"
-    with interrupted(monkeypatch, shards, "origin", lambda each: each.labels.person == "009"):
+    with interrupted(monkeypatch, shards, "_load", lambda each, *_: each.labels.person == "009"):
         prepare(remote_source, target)
     with pytest.raises(InputError, match="is unfinished"):
         Dataset(target)
@@ -104,7 +104,7 @@ def test_shards_are_read_from_the_nodes_copy_and_a_truncated_one_is_named(
     monkeypatch.setenv("GAITFUSE_CACHE", str(tmp_path))
     monkeypatch.setattr(cache, "LEFT_FREE", 0)
     remote, wanted = Dataset(upload(dataset.path, f"{s3}/cached")), {"frames": [0, 3]}
-    expected, shard = dataset.footage(5).take(wanted), remote.path / "shards/00000.parquet"
+    expected, shard = dataset.footage(5).take(wanted), shard_file(remote.path)
     with remote.caching([5]):
         deadline = time.monotonic() + 30
         while not (copies := list(tmp_path.glob("shards/*.parquet"))):
@@ -112,7 +112,7 @@ def test_shards_are_read_from_the_nodes_copy_and_a_truncated_one_is_named(
     whole = copies[0].read_bytes()
     shard.write_bytes(whole[: len(whole) // 2])
     assert remote.footage(5).take(wanted) == expected
-    with pytest.raises(InputError, match=r"cached/shards/00000.parquet is missing or damaged"):
+    with pytest.raises(InputError, match=f"cached/shards/{shard.name} is missing or damaged"):
         Dataset(remote.path).check_shards()
 
     shard.write_bytes(whole)

@@ -90,7 +90,7 @@ def test_fusion_without_any_masks_turns_gait_off(recipe, steps, dataset_with, ca
         ("mtla model.backbone=test_resnet", "needs a ViT"),
         ("mtla model.depth=7", "Lower model.depth"),
         ("mtla model.tokens=99", "Lower model.tokens"),
-        ("fusion model.backbone=mvitv2_tiny data.size=[252,126]", "Change data.size"),
+        ("fusion model.backbone=twins_svt_small data.size=[252,126]", "Change data.size"),
         ("fusion model.stage=40", "cannot run to stage 40"),
     ],
 )
