@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from io import TextIOWrapper
 from typing import Annotated, Literal, cast
@@ -325,5 +326,12 @@ app.add_typer(cli_cluster.app)
 
 def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # names, in any locale
-    atexit.register(gc.freeze)  # or Python spends a second collecting PyTorch's modules
+    atexit.register(_leave_quickly)
     app()
+
+
+def _leave_quickly() -> None:
+    """Python would spend two seconds collecting PyTorch's modules."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Triton would list what is left as leaks

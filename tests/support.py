@@ -41,6 +41,11 @@ TINY = {
     "mtla": [*_VIT, *_GAITSET, "model.tokens=null"],
 }
 
+# On WARD this short `fusion-small` scores 0.92, and its pretrained backbone untrained 0.48.
+SHORT_FUSION = ["train.steps=20", "train.whitening_batches=8", "train.validation=none"]
+SHORT_FUSION += ["test.all_clips=false", "test.flip=false"]
+LEAST_WARD_MAP = 0.88
+
 
 def tiny(recipe, *overrides):
     common = ["data.tracklet_length=2", "data.silhouettes=3", "train.batch=[4,2]", "train.steps=3"]

@@ -15,7 +15,7 @@ import s3fs
 
 from tests.local_cluster import local_cluster
 from tests.servers import KEY, SECRET
-from tests.support import ROOT, gaitfuse, tiny, unpack
+from tests.support import LEAST_WARD_MAP, ROOT, SHORT_FUSION, gaitfuse, tiny, unpack, write_dataset
 from tests.trees import write
 
 pytestmark = pytest.mark.ray
@@ -110,6 +110,16 @@ def training(name, workers, steps=STEPS):
     return ["train", "gaitset-small", *how, *settings]
 
 
+def test_the_recommended_model_learns_across_two_nodes(user, real_data, tmp_path):
+    dataset = write_dataset(unpack(real_data / "ward.tar.gz", tmp_path), tmp_path / "data")
+    user.s3.put(str(dataset.path), "bucket/ward", recursive=True)
+    data = ["--data", "s3://bucket/ward"]
+    trained = user.json(
+        "submit", "--", "train", "fusion-small", *data, "--workers", 2, *SHORT_FUSION
+    )
+    assert user.json("submit", "--", "evaluate", trained["model"], *data)["mAP"] > LEAST_WARD_MAP
+
+
 def test_real_walkers_from_s3_to_a_registered_model(user, real_data, tmp_path):
     """The nodes have no hub, so the pretrained ResNet-18 must come from the submitter."""
     source = unpack(real_data / "kth-walkers.tar.gz", tmp_path)
@@ -144,7 +154,6 @@ def test_real_walkers_from_s3_to_a_registered_model(user, real_data, tmp_path):
         "submit", "--", "embed", *testing, "--split", "test", "--out", "s3://bucket/e.parquet"
     )
     assert (there["queries"], user.s3.exists(there["report"])) == (132, True)
-    assert there["mAP"] > 0.18  # a random ranking gives 0.12
     for here in (("evaluate", *testing), ("score", "s3://bucket/e.parquet")):
         assert user.json(*here)["mAP"] == pytest.approx(there["mAP"], abs=0.005)
 

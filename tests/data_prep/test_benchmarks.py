@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.io import loadmat, savemat
 
+from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from data_prep.labels import Labels
 from data_prep.layouts import read_source

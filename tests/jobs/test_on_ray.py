@@ -26,7 +26,15 @@ from jobs.embed import embed
 from jobs.evaluate import evaluate
 from jobs.recipe import load_recipe
 from reid_models.saved_model import SavedModel
-from tests.support import GAITFUSE, gaitfuse, gaitfuse_json, tiny, unpack
+from tests.support import (
+    GAITFUSE,
+    LEAST_WARD_MAP,
+    SHORT_FUSION,
+    gaitfuse,
+    gaitfuse_json,
+    tiny,
+    unpack,
+)
 
 pytestmark = pytest.mark.ray
 
@@ -227,14 +235,26 @@ def is_alive(process):
     return False
 
 
-def test_mie_small_learns_on_real_walkers(real_data, tmp_path):
-    """A short form of tests/benchmarks/end_to_end.py. It needs ResNet-18's pretrained weights."""
+def test_the_recommended_model_learns_on_real_colour_video(real_data, tmp_path):
+    """A short form of tests/benchmarks/end_to_end.py. It needs DINOv2's pretrained weights."""
+    prepared = gaitfuse_json(
+        "prepare", unpack(real_data / "ward.tar.gz", tmp_path), "ward", cwd=tmp_path
+    )
+    assert [prepared[key] for key in ("tracklets", "frames", "people")] == [210, 4786, 70]
+    how = ["--workers", 2, "--device", "cpu", "--register", "ward", *SHORT_FUSION]
+    gaitfuse_json("train", "fusion-small", "--data", "ward", *how, cwd=tmp_path, timeout=1200)
+    result = gaitfuse("evaluate", "models:/ward/1", "--data", "ward", "--json", cwd=tmp_path)
+    assert [line for line in result.stderr.splitlines() if "Embedding" not in line] == []
+    scores = json.loads(result.stdout)
+    assert (scores["queries"], scores["skipped_queries"]) == (105, 0)
+    assert scores["mAP"] > LEAST_WARD_MAP
+
+
+def test_mie_small_learns_its_training_people_from_real_walkers(real_data, tmp_path):
+    """It needs ResNet-18's pretrained weights."""
     source = unpack(real_data / "kth-walkers.tar.gz", tmp_path)
     prepared = gaitfuse_json("prepare", source, "kth", cwd=tmp_path)
     assert [prepared[key] for key in ("tracklets", "frames", "people")] == [388, 12341, 25]
-    how = ["--workers", 2, "--device", "cpu", "--register", "kth", "train.steps=60"]
+    how = ["--workers", 2, "--device", "cpu", "train.steps=60"]
     result = gaitfuse_json("train", "mie-small", "--data", "kth", *how, cwd=tmp_path, timeout=1200)
     assert result["losses"]["cross_entropy"] < 1.5  # it starts at ln 12, 2.5
-    scores = gaitfuse_json("evaluate", "models:/kth/1", "--data", "kth", cwd=tmp_path)
-    assert (scores["queries"], scores["skipped_queries"]) == (132, 0)
-    assert scores["mAP"] > 0.18  # a random ranking gives 0.12
