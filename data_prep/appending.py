@@ -27,11 +27,15 @@ def new_tracklets(source: Source, dataset: Dataset) -> list[SourceTracklet]:
     for entry in entries:
         by_origin[(entry["origin"] or "")[:DIGITS]].append(entry)
     from_here = {e["tracklet"].rpartition(": ")[2] for e in entries if e["source"] == where}
-    found, origins = [], Origins()
+    found, origins, rows = [], Origins(), {name: row for row, name in enumerate(by_name)}
     for tracklet in source.tracklets:
         name = tracklet.labels.tracklet
         alike = by_origin.get(origins.quick(tracklet), [])
-        if same := _identical(tracklet, alike, origins, dataset):
+        same = _identical(tracklet, alike, origins, dataset)
+        # Blank images are the same for anybody.
+        if same := [
+            e for e in same if _agrees(tracklet, e) or dataset.signatures(rows[e["tracklet"]])
+        ]:
             if not any(_agrees(tracklet, entry) for entry in same):
                 raise InputError(
                     f"{name} is the footage that {dataset.path} has as {same[0]['tracklet']}, with "

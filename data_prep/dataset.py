@@ -205,7 +205,7 @@ def combine(parts: Sequence[Tracklets]) -> Tracklets:
     _check_no_shared_footage(parts)
     return Tracklets(
         " + ".join(part.name for part in parts),
-        hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest(),
+        schema.joint_fingerprint([part.fingerprint for part in parts]),
         [
             replace(label, person=f"{number}/{label.person}", camera=f"{number}/{label.camera}")
             for number, part in enumerate(parts, 1)
@@ -217,9 +217,10 @@ def combine(parts: Sequence[Tracklets]) -> Tracklets:
 
 def _check_no_shared_footage(parts: Sequence[Tracklets]) -> None:
     learned = [set().union(*map(part.signatures, part.in_splits("train", "val"))) for part in parts]
-    for (owner, footage), (part, _) in permutations(zip(parts, learned, strict=True), 2):
+    for first, second in permutations(range(len(parts)), 2):
+        owner, part = parts[first], parts[second]
         for i in part.in_splits(*SIDES):
-            if part.is_among(i, footage):
+            if part.is_among(i, learned[first]):
                 label = part.labels[i]
                 is_tested = SIDES[label.split] == "test"
                 raise InputError(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from data_prep import generations, schema
+from data_prep import generations, schema, sketches
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError, LeaseLost
 from data_prep.layouts.source import Source
@@ -67,7 +67,8 @@ class Draft:
             try:
                 yield
             except BaseException:
-                if not self._own_shards():  # nothing to resume from
+                left = self._own_shards() if self.found else names_in(place / schema.SHARDS)
+                if not left:  # to resume from, or to remove
                     with suppress(LeaseLost):
                         remove_file(self.folder / schema.UNFINISHED)
                 raise
@@ -135,8 +136,8 @@ class Draft:
         added.sort(key=lambda entry: entry["tracklet"])
         index = pa.Table.from_pylist(added, schema.INDEX_SCHEMA)
         if self.base:
-            present = self.base.index.table()
-            for name, values in self.base.recogniser.stored_sketches.items():
+            present, known = self.base.index.table(), self.base.recogniser.sketches
+            for name, values in zip(sketches.COLUMNS, (known.frames, known.masks), strict=True):
                 number = present.column_names.index(name)
                 present = present.set_column(number, name, pa.array(values, pa.string()))
             index = pa.concat_tables([present, index])

@@ -5,6 +5,7 @@ What a manifest no longer leads to is removed as soon as no command reads it.
 """
 
 import fcntl
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -121,8 +122,9 @@ def _remove_unless_read(index: Location) -> bool:
         if index.name in _indexes_being_read(index.parent):
             return False
         remove_file(index)
-        return True
-    with suppress(FileNotFoundError), index.open("r+b") as file:  # NFS locks only such a file
+        return index.name not in _indexes_being_read(index.parent)  # one may have come meanwhile
+    mode = "r+b" if os.access(index, os.W_OK) else "rb"  # NFS locks only a file open for writing
+    with suppress(FileNotFoundError), index.open(mode) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -1,6 +1,7 @@
 """What is known about a tracklet apart from its pixels, and who belongs to which split."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -32,7 +33,8 @@ class Labels:
     @property
     def is_named_by_place(self) -> bool:
         """Whether the person was made up from a video and a track, as `north/9` is."""
-        return "/" in self.person and self.tracklet.startswith(self.person)
+        track = re.fullmatch(r"(.+/(?:0|[1-9]\d*))(?:-\d+)?", self.tracklet)
+        return bool(track and track[1] == self.person)
 
 
 LABEL_COLUMNS = tuple(field.name for field in fields(Labels))

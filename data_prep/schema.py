@@ -1,5 +1,8 @@
 """The stored form of a dataset: shards, an index of tracklets, and a manifest written last."""
 
+import hashlib
+from collections.abc import Sequence
+
 import pyarrow as pa
 from pydantic import BaseModel, Field, ValidationError
 
@@ -58,6 +61,13 @@ FIRST_INDEX_COLUMNS = INDEX_SCHEMA.names[: INDEX_SCHEMA.names.index("gei_quality
 
 def shard_path(dataset: Location, name: str) -> Location:
     return dataset / SHARDS / name
+
+
+def joint_fingerprint(fingerprints: Sequence[str]) -> str:
+    """Of datasets that are used together."""
+    if len(fingerprints) == 1:
+        return fingerprints[0]
+    return hashlib.sha256("".join(fingerprints).encode()).hexdigest()
 
 
 class Skipped(BaseModel):

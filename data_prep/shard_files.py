@@ -96,13 +96,16 @@ class Shards:
 
 @contextmanager
 def open_parquet(
-    path: Location, footer: pq.FileMetaData | None = None, size: int | None = None
+    path: Location,
+    footer: pq.FileMetaData | None = None,
+    size: int | None = None,
+    read_ahead: bool = False,
 ) -> Iterator[pq.ParquetFile]:
     is_local = isinstance(path, Path)
     with explaining_s3(path):
         try:
             with (
-                pa.OSFile(str(path)) if is_local else open_file(path, False, size) as source,
+                pa.OSFile(str(path)) if is_local else open_file(path, read_ahead, size) as source,
                 _parquet(source, footer) as file,
             ):
                 yield file
@@ -112,21 +115,24 @@ def open_parquet(
             raise DamagedFile.at(path, error) from error
 
 
+def stored_columns(
+    file: pq.ParquetFile, entry: Entry, columns: Sequence[str]
+) -> dict[str, list[Any]]:
+    """One tracklet's entries, for all its moments."""
+    parts = -(-len(entry["has_frames"]) // schema.FRAMES_PER_ROW)
+    rows = [_row(file, entry, part, columns) for part in range(parts)]
+    return {name: [each for row in rows for each in row[name][0].as_py()] for name in columns}
+
+
 def stored_files(file: pq.ParquetFile, entry: Entry, column: str) -> dict[int, bytes]:
     """All of one tracklet's `frames`, `masks` or `keypoints`, by frame number."""
-    parts = -(-len(entry["has_frames"]) // schema.FRAMES_PER_ROW)
-    rows = (_row(file, entry, part, ["frame_numbers", column]) for part in range(parts))
-    return {
-        number: value
-        for row in rows
-        for number, value in zip(row[0][0].as_py(), row[column][0].as_py(), strict=True)
-        if value is not None
-    }
+    numbers, files = stored_columns(file, entry, ["frame_numbers", column]).values()
+    return {number: each for number, each in zip(numbers, files, strict=True) if each is not None}
 
 
 def _row(file: pq.ParquetFile, entry: Entry, part: int, columns: Sequence[str]) -> pa.Table:
     if (number := entry["first_row"] + part) < file.num_row_groups:
-        row = file.read_row_group(number, columns=[*columns, "tracklet"], use_threads=False)
+        row = file.read_row_group(number, columns=["tracklet", *columns], use_threads=False)
         if row["tracklet"][0].as_py() == entry["tracklet"]:
             return row
     raise pa.ArrowInvalid(ANOTHER_FILE)

@@ -140,6 +140,4 @@ def _describe(footage: LoadedFootage) -> dict[str, Any]:
             digest.update(f"{footage.frame_numbers[position]}:".encode())
             digest.update(footage.columns[column][position])
         description[f"{column}_sha256"] = digest.hexdigest() if len(present) else None
-    for column, name in sketches.COLUMNS.items():
-        description[name] = sketches.sketch(column, footage.columns[column])
-    return description
+    return description | sketches.sketch(footage.columns)

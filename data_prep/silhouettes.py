@@ -9,7 +9,7 @@ HEIGHT, WIDTH = 64, 44
 # Version 1, which stored models still use, knows neither cycles nor specks and cuts.
 GAIT_VERSION = 2
 MIN_AREA = 40  # pixels; anything smaller is a speck
-WIDEST = 1_000  # a picture, in heights of its body; scaling a wider one could take gigabytes
+WIDEST = 64  # heights of the body that are scaled; a long, thin mask could take gigabytes
 
 # In an aligned silhouette, a head is at most this wide, and shoulders are at least this wide.
 HEAD_WIDTH, SHOULDER_WIDTH = 10, 16
@@ -22,10 +22,12 @@ def align(mask: Pixels) -> Pixels | None:
     """Scales the body to 64 rows and centres it in 44 columns. None for a near-empty mask."""
     if cv2.countNonZero(mask) < MIN_AREA:
         return None
-    _, top, _, height = cv2.boundingRect(mask)
+    start, top, span, height = cv2.boundingRect(mask)
+    if span > WIDEST * height:
+        return None
     body = mask[top : top + height]
     if body.shape[1] > WIDEST * height:
-        return None
+        body = body[:, max(start - height, 0) : start + span + height]
     width = max(1, int(HEIGHT * body.shape[1] / body.shape[0]))
     scaled = cv2.resize(body, (width, HEIGHT), interpolation=cv2.INTER_CUBIC)
     running = cv2.integral(scaled)[-1, 1:]

@@ -78,28 +78,19 @@ def assign_splits(
 def check_copies(index: pa.Table, layout: str) -> list[str]:
     """Refuses footage that is on both sides under two names. Returns notes on other such copies."""
     names, people, splits = (index[key].to_pylist() for key in ("tracklet", "person", "split"))
-    frames, masks = (index[key].to_pylist() for key in sketches.COLUMNS.values())
+    frames, masks = (index[key].to_pylist() for key in sketches.COLUMNS)
     rows = [i for i, split in enumerate(splits) if split in SIDES]
-    # With frames, masks that several people share are stand-ins, and say nothing about them.
-    repeated = sketches.shared_by_people([masks[i] for i in rows], [people[i] for i in rows])
-    bare = {
-        value for i in rows if repeated and not frames[i] for value in sketches.hashes(masks[i])
-    }
-    outlined = [i for i in rows if not bare.isdisjoint(sketches.hashes(masks[i]))]
     copied: dict[int, str] = {}
-    for column, among in ((frames, rows), (masks, outlined)):
-        stored = {i: column[i] for i in among if column[i]}
-        for one, other in sketches.copies(stored, dict(enumerate(people))):
-            found = (
-                f"{names[one]} ('{people[one]}', {splits[one]}) and {names[other]} "
-                f"('{people[other]}', {splits[other]}) hold the same images"
+    for one, other in sketches.Sketches(frames, masks, people).copies(rows):
+        found = (
+            f"{names[one]} ('{people[one]}', {splits[one]}) and {names[other]} "
+            f"('{people[other]}', {splits[other]}) hold the same images"
+        )
+        if SIDES[splits[one]] != SIDES[splits[other]] and layout not in BENCHMARKS:
+            raise InputError(
+                f"{found}, so a training person would be tested. Remove one, or give both one name."
             )
-            if SIDES[splits[one]] != SIDES[splits[other]] and layout not in BENCHMARKS:
-                raise InputError(
-                    f"{found}, so a training person would be tested. Remove one, or give both one "
-                    "name."
-                )
-            copied.setdefault(one, found)
+        copied.setdefault(one, found)
     if not copied:
         return []
     return [f"{len(copied):,} tracklets repeat another person's footage: {copied[min(copied)]}."]

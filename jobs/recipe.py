@@ -18,7 +18,7 @@ from pydantic import (
 
 from data_prep.errors import InputError, suggest
 from data_prep.storage import Location
-from jobs.settings_files import BUILT_IN, MAX_DEPTH, parse_yaml, read_settings
+from jobs.settings_files import BUILT_IN, parse_yaml, read_settings
 from reid_models.augment import AugmentConfig
 from reid_models.batch import DataConfig
 from reid_models.config import Config
@@ -32,6 +32,8 @@ from reid_models.saved_model import Description
 
 type Settings = dict[str, Any]
 Several = Annotated[int, Field(ge=2, le=1024)]
+
+LONGEST_KEY = 200  # with its sections
 
 
 class TrainConfig(Config):
@@ -135,6 +137,8 @@ def dotted(settings: Settings) -> Settings:
 
 def _leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
+        if len(f"{prefix}{key}") > LONGEST_KEY:
+            raise InputError(f"The key {prefix}{key!s:.40}... is over {LONGEST_KEY} characters.")
         if isinstance(value, dict):
             yield from _leaves(value, f"{prefix}{key}.")
         else:
@@ -145,8 +149,6 @@ def _nested(settings: Settings) -> Settings:
     """Opens dotted keys into sections."""
     result: Settings = {}
     for key, value in _leaves(settings):
-        if key.count(".") > MAX_DEPTH:
-            raise InputError(f"The key {key[:40]}... is over the limit of {MAX_DEPTH} levels.")
         for part in reversed(key.split(".")):
             value = {part: value}
         result = _overlaid(result, value)

@@ -55,9 +55,9 @@ def training_and_validation(
         validation = usable(dataset, dataset.in_splits("val"), reader, "val")
         if shared := people(training) & people(validation):
             note(f"{len(shared)} people are in both train and val, which flatters validation.")
-        if not validation:
+        if all(dataset.entry(i)["append"] for i in validation):  # an appended `val` joins them
             held_out = held_out_people(dataset, training, config.fold, config.folds)
-            validation = [i for i in training if dataset.labels[i].person in held_out]
+            validation += [i for i in training if dataset.labels[i].person in held_out]
             training = [i for i in training if dataset.labels[i].person not in held_out]
 
     if (available := len(people(training))) < (needed := config.batch_shape.people):

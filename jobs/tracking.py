@@ -81,7 +81,7 @@ class Tracker:
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             self.client.search_registered_models(max_results=1)
             if database:
-                follow_move(database)
+                follow_move(database, is_own=not self.given)
 
     def ui(self) -> str:
         if self.given:

@@ -29,6 +29,7 @@ from jobs.promote import promote
 from jobs.register import register
 from jobs.score import score
 from jobs.selection import seen_test_people
+from jobs.tracking import Tracker
 from tests.data_prep.test_resume_and_append import files
 from tests.support import gaitfuse_json, write_dataset
 from tests.trees import write
@@ -92,6 +93,17 @@ def test_new_versions_are_stored_where_the_folder_now_is(old):
     shutil.rmtree(again / "storage/artifacts")
     with pytest.raises(InputError, match="keep its artifacts/ beside"):
         load_model("models:/walkers/1", again / "storage")
+
+
+def test_a_move_follows_neither_the_old_path_nor_another_dataset(old, dataset):
+    shutil.rmtree(old / "dataset")
+    shutil.copytree(dataset.path, old / "dataset")
+    shutil.rmtree(old / "storage/artifacts")
+    client = Tracker(old / "storage").client
+    run = client.get_run((old / "storage/runs/finished/mlflow-run-id").read_text())
+    assert str(old) not in run.data.tags["dataset.path"]
+    place = client.get_experiment(run.info.experiment_id).artifact_location
+    assert place == (old / "storage/artifacts").as_uri()
 
 
 def test_a_copy_of_the_storage_leaves_the_original_alone(old):

@@ -18,7 +18,7 @@ from jobs.folds import held_out_people
 from jobs.selection import note_unlabelled_training, seen_test_people
 from tests.data_prep.test_video import boxes
 from tests.reid_models.cases import plan_for
-from tests.support import write_dataset
+from tests.support import ROOT, write_dataset
 from tests.trees import write, write_video
 
 WALK = "001/view000/walk1"
@@ -67,18 +67,63 @@ def test_a_copy_under_another_name_is_found(change, columns, dataset, footage, t
     assert Dataset(tmp_path / "grown").fingerprint == dataset.fingerprint
 
 
-def test_sketches_find_long_copies_and_no_strangers():
+def test_sketches_find_clips_of_long_tracklets_and_no_strangers():
     rng = np.random.default_rng(0)
     frames = [images.encode_frame(rng.integers(0, 255, (8, 8, 3), np.uint8)) for _ in range(600)]
-    known = set(sketches.hashes(sketches.sketch("frames", frames[:300])))
-    for _ in range(20):
-        kept = [frames[i] for i in rng.permutation(300)[:270]]
-        assert sketches.is_among(sketches.hashes(sketches.sketch("frames", kept)), known)
-    stranger = sketches.sketch("frames", [*frames[300:307], *frames[:1]])
-    assert not sketches.is_among(
-        sketches.hashes(stranger),
-        known | set(sketches.hashes(sketches.sketch("frames", frames[:1]))),
+
+    def sketch(files):
+        none = [None] * len(files)
+        stored = sketches.sketch({"frames": files, "masks": none, "silhouettes": none})
+        return sketches.Sketches([stored["frames_sketch"]], [""], ["somebody"]).of(0)[0]
+
+    whole = sketch(frames[:300])
+    for start in range(0, 300, 50):
+        clip = sketch(frames[start : start + 50])
+        assert (clip.is_among(whole.hashes), whole.is_among(clip.hashes)) == (True, True)
+    assert not sketch([*frames[300:307], frames[0]]).is_among(sketch(frames[:1]).hashes)
+    assert not sketch(frames[300:]).is_among(whole.hashes)
+
+
+def test_the_same_masks_give_away_frames_that_were_saved_again(footage, tmp_path, prepare):
+    copy = copy_walk(source := footage("s", "001"), "copy")
+    for file in (source / "frames/copy").iterdir():
+        write(file, images.encode_frame(images.decode_frame(file.read_bytes()) // 2))
+    with pytest.raises(InputError, match="hold the same images"):
+        prepare(table(source, ("001", "train", WALK), ("x", "test", copy)), tmp_path / "data")
+
+
+def test_a_blank_walk_does_not_stop_another_persons_append(footage, tmp_path, prepare):
+    for person in ("001", "002"):
+        shutil.rmtree(footage(person, person) / "frames")
+        for file in tmp_path.glob(f"{person}/masks/*/view000/walk1/*"):
+            write(file, images.encode_mask(np.zeros((128, 64), np.uint8)))
+    counts = [
+        prepare(tmp_path / p, tmp_path / "d", append=True).tracklets for p in ["001", "002"] * 2
+    ]
+    assert counts == [6, 12, 12, 12]
+
+
+def test_an_older_benchmarks_footage_is_known_without_reading_it(tmp_path):
+    old = shutil.copytree(ROOT / "tests/stored/version-2/dataset", tmp_path / "old")
+    manifest = old / "manifest.json"
+    write(manifest, manifest.read_text().replace('"layout": "table"', '"layout": "mars"'))
+    shutil.rmtree(old / "shards")
+    copy = Dataset(ROOT / "tests/stored/version-2/dataset")
+    assert [copy.is_among(i, Dataset(old).signatures(0)) for i in (0, 2)] == [True, False]
+
+
+def test_an_appended_val_split_joins_the_people_who_were_held_out(dataset, tmp_path, prepare):
+    shutil.copytree(dataset.path, tmp_path / "data")
+    write_walkers(tmp_path / "new", 2, 0, views=(0, 90), walks=1, frames=2, seed=7)
+    rows = (
+        (tmp_path / "new/tracklets.csv").read_text().replace("train", "val").replace("\n0", "\n9")
     )
+    prepare(write(tmp_path / "new/tracklets.csv", rows), tmp_path / "data", append=True)
+    before, after = (
+        set(plan_for("gaitset", each, "train.validation=held-out").description.validated_on)
+        for each in (dataset, Dataset(tmp_path / "data"))
+    )
+    assert (len(before), after) == (2, before | {"901", "902"})
 
 
 @pytest.mark.parametrize("kind", ["blank", "full", "box", "one outline for all"])

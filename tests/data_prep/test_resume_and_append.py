@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from data_prep import draft, images, planning, shards, storage
+from data_prep import draft, images, planning, schema, shards, storage
 from data_prep.dataset import Dataset
 from data_prep.errors import InputError
 from tests.support import shard_file
@@ -197,3 +197,12 @@ def test_an_outage_is_not_remembered_as_a_bad_file(footage, tmp_path, prepare, m
         patch.setattr(storage, "open", failing, raising=False)
         prepare(source, tmp_path / "data")
     assert prepare(source, tmp_path / "data").skipped == 0
+
+
+def test_a_folder_with_leftovers_stays_ours(footage, tmp_path, prepare, monkeypatch):
+    write(tmp_path / "data" / schema.UNFINISHED)
+    write(tmp_path / "data/shards/.00000-g1-0123456789ab.parquet.0123abcd.partial/half")
+    with interrupted(monkeypatch, shards, "_load", lambda *_: True):
+        prepare(source := footage("s", "001"), tmp_path / "data")
+    prepare(source, tmp_path / "data")
+    assert len(files(tmp_path / "data")) == 4

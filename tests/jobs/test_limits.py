@@ -47,8 +47,10 @@ def test_yaml_that_grows_is_refused(load, text, message, tmp_path):
 
 def test_overrides_have_the_same_limits_and_plain_aliases_work(tmp_path):
     for override in ("seed=&a [*a]", "a." * 5_000 + "a=1"):
-        with pytest.raises(InputError, match=r"contains itself|32 levels"):
+        with pytest.raises(InputError, match=r"contains itself|200 characters"):
             load_recipe("mie", [override])
+    with pytest.raises(InputError, match="200 characters"):
+        load_recipe(write(tmp_path / "file.yaml", f"? {'k' * 30_000}\n: {{a: 1}}"))
     text = "extends: mie\ntrain: {batch: [&n 4, *n], <<: {steps: *n}}"
     train = load_recipe(write(tmp_path / "file.yaml", text)).train
     assert (train.batch, train.steps) == ((4, 4), 4)
