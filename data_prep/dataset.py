@@ -121,8 +121,10 @@ class Tracklets:
         """Finds a missing, truncated or exchanged shard before a long job does."""
         last = {(each.shards, each.entry["shard"]): each for each in self.stored}
         rows = max(Counter((each.shards, each.entry["shard"]) for each in self.stored).values())
-        with ThreadPoolExecutor(min(-(-ROWS_CHECKED_AT_ONCE // rows), REQUESTS_AT_ONCE)) as pool:
-            list(pool.map(lambda each: each.shards.check(each.entry), last.values()))
+        threads = min(ROWS_CHECKED_AT_ONCE // rows or 1, REQUESTS_AT_ONCE)
+        with ThreadPoolExecutor(threads) as pool:
+            for_each = pool.map if threads > 1 else map  # a thread's heap would keep that memory
+            list(for_each(lambda each: each.shards.check(each.entry), last.values()))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
