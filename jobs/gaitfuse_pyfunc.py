@@ -1,8 +1,7 @@
 """The module that MLflow loads a logged model with. A copy of it goes into each model."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 from numpy.typing import NDArray
@@ -10,9 +9,6 @@ from numpy.typing import NDArray
 from data_prep.errors import InputError
 from reid_models import serving
 from reid_models.saved_model import Description
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class BadRequest(MlflowException, InputError):

@@ -79,23 +79,27 @@ def run_training(
 
     One that has finished is refused, unless it is part of a `parent` that goes on.
     """
+    group = _workers_for(plan, setup)  # first, so that a refusal leaves the name free
     with folder.opened(plan, may_be_finished=bool(parent)) as held:
         if finished := held.read(RESULT):
             return replace(STORED.validate_json(finished), mlflow_ui=setup.tracker.ui())
-        result = _trained(plan, held, setup, parent)
+        result = _trained(plan, held, setup, group, parent)
         held.write(RESULT, STORED.dump_json(result).decode())
         held.checkpoints.finish({result.best_step, plan.steps})
     return result
 
 
+def _workers_for(plan: TrainingPlan, setup: Setup) -> Workers:
+    counts = plan.recipe.train.batch_shape.worker_counts()
+    return plan_run(cluster_nodes(), running_gpus(), setup.workers, setup.device, counts)
+
+
 def _trained(
-    plan: TrainingPlan, folder: RunFolder, setup: Setup, parent: Run | None
+    plan: TrainingPlan, folder: RunFolder, setup: Setup, group: Workers, parent: Run | None
 ) -> TrainResult:
     from jobs.crew import Crew, Task
 
-    description, counts = plan.description, plan.recipe.train.batch_shape.worker_counts()
-    group = plan_run(cluster_nodes(), running_gpus(), setup.workers, setup.device, counts)
-    name, tags = folder.path.name, run_tags(plan, group)
+    description, name, tags = plan.description, folder.path.name, run_tags(plan, group)
     if not parent and not group.is_free():
         note(f"The cluster has no room for {group} just now. Waiting for it.")
     note(

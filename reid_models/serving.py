@@ -48,7 +48,8 @@ class ServedModel:
         """One tracklet, as the contents of its image files in time order."""
         return self.embedder([self._in_order("the tracklet", frames, masks)])[0]
 
-    def predict(self, model_input: pd.DataFrame) -> NDArray[np.float32]:
+    # Quoted, since `inspect.signature` would evaluate it, and servers call that.
+    def predict(self, model_input: "pd.DataFrame") -> NDArray[np.float32]:  # noqa: UP037
         """A row is a tracklet: `frames` and `masks` list its base64 image files, in time order."""
         if not len(model_input):
             raise InputError("The request holds no tracklet. Send rows with frames or masks.")

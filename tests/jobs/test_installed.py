@@ -1,4 +1,4 @@
-"""The demo, from installations outside the checkout, without the model hub."""
+"""Installations outside the checkout, without the model hub."""
 
 import json
 import shutil
@@ -6,15 +6,13 @@ import site
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
 from tests.support import ROOT, gaitfuse
 
-pytestmark = pytest.mark.ray
-
-PROJECT = ["cluster", "data_prep", "jobs", "reid_models", "pyproject.toml", "README.md"]
+PACKAGES = ["cluster", "data_prep", "jobs", "reid_models"]
+PROJECT = [*PACKAGES, "pyproject.toml", "README.md"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
 
 
@@ -30,10 +28,9 @@ def git_url(copy):
     return f"git+{copy.as_uri()}"
 
 
-@pytest.mark.parametrize("build", [wheel, git_url])
-def test_the_demo_runs_in_a_folder_with_its_own_packages(build, tmp_path):
-    copy, environment, work = (tmp_path / name for name in ("copy", "environment", "work"))
-    copy.mkdir()
+def installed(build, folder):
+    copy, environment = folder / "copy", folder / "environment"
+    copy.mkdir(parents=True)
     for name in PROJECT:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, copy / name)
     # The dependencies are borrowed. A plain path does not activate the checkout's editable hook.
@@ -41,10 +38,33 @@ def test_the_demo_runs_in_a_folder_with_its_own_packages(build, tmp_path):
     packages = next(environment.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     pip = [environment / "bin/python", "-m", "pip", "install", "--ignore-installed", *OFFLINE]
-    subprocess.run([*pip, build(copy)], cwd=tmp_path, check=True)
+    subprocess.run([*pip, build(copy)], cwd=folder, check=True)
     shutil.rmtree(copy)
-    assert Path(packages, "jobs/recipes/mie-small.yaml").is_file()
-    for name in PROJECT[:4]:
+    return environment
+
+
+def files_of(environment):
+    packages = next(environment.glob("lib/*/site-packages"))
+    paths = [path for name in PACKAGES for path in (packages / name).rglob("*.*")]
+    return {str(p.relative_to(packages)): p.read_bytes() for p in paths if p.suffix != ".pyc"}
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    return installed(wheel, tmp_path_factory.mktemp("wheel"))
+
+
+def test_a_git_url_installs_what_the_wheel_does(environment, tmp_path):
+    from_git = installed(git_url, tmp_path)
+    assert "jobs/recipes/mie-small.yaml" in files_of(from_git)
+    assert files_of(from_git) == files_of(environment)
+    assert "prepare" in gaitfuse("--help", cwd=tmp_path, program=from_git / "bin/gaitfuse").stdout
+
+
+@pytest.mark.ray
+def test_the_demo_runs_in_a_folder_with_its_own_packages(environment, tmp_path):
+    work = tmp_path / "work"
+    for name in PACKAGES:
         (work / name).mkdir(parents=True)
         (work / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
 

@@ -238,12 +238,12 @@ def is_alive(process):
 def test_the_recommended_model_learns_on_real_colour_video(real_data, tmp_path):
     """A short form of tests/benchmarks/end_to_end.py. It needs DINOv2's pretrained weights."""
     prepared = gaitfuse_json(
-        "prepare", unpack(real_data / "ward.tar.gz", tmp_path), "ward", cwd=tmp_path
+        "prepare", unpack(real_data / "ward.tar.gz", tmp_path), "data", cwd=tmp_path
     )
     assert [prepared[key] for key in ("tracklets", "frames", "people")] == [210, 4786, 70]
     how = ["--workers", 2, "--device", "cpu", "--register", "ward", *SHORT_FUSION]
-    gaitfuse_json("train", "fusion-small", "--data", "ward", *how, cwd=tmp_path, timeout=1200)
-    result = gaitfuse("evaluate", "models:/ward/1", "--data", "ward", "--json", cwd=tmp_path)
+    gaitfuse_json("train", "fusion-small", "--data", "data", *how, cwd=tmp_path, timeout=1200)
+    result = gaitfuse("evaluate", "models:/ward/1", "--data", "data", "--json", cwd=tmp_path)
     assert [line for line in result.stderr.splitlines() if "Embedding" not in line] == []
     scores = json.loads(result.stdout)
     assert (scores["queries"], scores["skipped_queries"]) == (105, 0)

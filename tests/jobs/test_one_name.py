@@ -53,7 +53,10 @@ with ray_session():
 
 
 @pytest.mark.parametrize("change", ["seed=0", "seed=1"])
-def test_a_run_that_finished_meanwhile_is_not_taken_for_ones_own(change, dataset, tmp_path):
+def test_a_run_that_finished_meanwhile_is_not_taken_for_ones_own(
+    change, dataset, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("jobs.train._workers_for", lambda *_: None)
     folder, second = RunFolder(tmp_path / "run"), plan_for("gaitset", dataset, change)
     folder.check(second)
     with folder.opened(plan_for("gaitset", dataset)):

@@ -1,6 +1,7 @@
 """Every way of using a registered model gives the same embeddings."""
 
 import base64
+import inspect
 import json
 import os
 import re
@@ -109,6 +110,12 @@ def test_loaded_from_the_registry_without_the_checkout(storage, rows):
     for name in MODELS:
         for count, embeddings in zip((1, 5), answers[name], strict=True):
             np.testing.assert_allclose(embeddings, expected(storage, name)[:count], atol=1e-4)
+
+
+def test_a_server_can_read_the_signatures_of_a_served_model():
+    methods = inspect.getmembers(ServedModel, inspect.isfunction)
+    signatures = {name: inspect.signature(method) for name, method in methods}
+    assert [*signatures["predict"].parameters] == ["self", "model_input"]
 
 
 def test_a_version_pins_every_package_that_its_code_imports():
