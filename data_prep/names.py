@@ -12,7 +12,11 @@ from data_prep.errors import InputError
 @lru_cache(maxsize=2**16)
 def as_read(name: str) -> str:
     """Without what a reader cannot see: Unicode's several forms, stray spaces, invisible marks."""
-    visible = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    visible = (
+        character
+        for character in unicodedata.normalize("NFKC", name)
+        if character.isspace() or unicodedata.category(character) not in ("Cc", "Cf")
+    )
     return " ".join("".join(visible).split())
 
 

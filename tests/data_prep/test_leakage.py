@@ -145,7 +145,12 @@ def test_masks_that_show_nobody_make_no_two_people_one(kind, tmp_path):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("José", unicodedata.normalize("NFD", "José")), ("007", "007 "), ("a b", "a\u00a0b\u200b")],
+    [
+        ("José", unicodedata.normalize("NFD", "José")),
+        ("007", "007 "),
+        ("a b", "a\u00a0b\u200b"),
+        ("a b", "a\tb\x1a"),
+    ],
 )
 @pytest.mark.parametrize("swapped", [False, True])
 def test_names_that_read_the_same_are_one_person(
