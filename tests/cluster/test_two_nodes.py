@@ -15,7 +15,7 @@ import s3fs
 
 from tests.local_cluster import local_cluster
 from tests.servers import KEY, SECRET
-from tests.support import LEAST_WARD_MAP, ROOT, SHORT_FUSION, gaitfuse, tiny, unpack, write_dataset
+from tests.support import LEAST_WARD_MAP, ROOT, SHORT_FUSION, gaitfuse, tiny, unpack
 from tests.trees import write
 
 pytestmark = pytest.mark.ray
@@ -110,27 +110,29 @@ def training(name, workers, steps=STEPS):
     return ["train", "gaitset-small", *how, *settings]
 
 
-def test_the_recommended_model_learns_across_two_nodes(user, real_data, tmp_path):
-    dataset = write_dataset(unpack(real_data / "ward.tar.gz", tmp_path), tmp_path / "data")
-    user.s3.put(str(dataset.path), "bucket/ward", recursive=True)
-    data = ["--data", "s3://bucket/ward"]
+@pytest.fixture(scope="module")
+def ward(user, real_data, tmp_path_factory):
+    source = unpack(real_data / "ward.tar.gz", tmp_path_factory.mktemp("ward"))
+    user.s3.put(str(source), "bucket/ward source", recursive=True, batch_size=32)
+    prepared = user.json("submit", "--", "prepare", "s3://bucket/ward source", "s3://bucket/ward")
+    assert [prepared[key] for key in ("tracklets", "frames", "people")] == [210, 4786, 70]
+    return "s3://bucket/ward"
+
+
+def test_the_recommended_model_learns_across_two_nodes(user, ward):
+    data = ["--data", ward]
     trained = user.json(
         "submit", "--", "train", "fusion-small", *data, "--workers", 2, *SHORT_FUSION
     )
     assert user.json("submit", "--", "evaluate", trained["model"], *data)["mAP"] > LEAST_WARD_MAP
 
 
-def test_real_walkers_from_s3_to_a_registered_model(user, real_data, tmp_path):
+def test_real_walkers_from_s3_to_a_registered_model(user, ward):
     """The nodes have no hub, so the pretrained ResNet-18 must come from the submitter."""
-    source = unpack(real_data / "kth-walkers.tar.gz", tmp_path)
-    user.s3.put(str(source), "bucket/kth source", recursive=True, batch_size=32)
-    prepared = user.json("submit", "--", "prepare", "s3://bucket/kth source", "s3://bucket/kth")
-    assert [prepared[key] for key in ("tracklets", "frames", "people")] == [388, 12341, 25]
-
     write(user.folder / "base.yaml", "extends: appearance-small\ndata.tracklet_length: 2")
     odd = "it's $HOME; `a` *é.yaml"
     recipe = write(user.folder / "my recipes" / odd, "extends: ../base.yaml\ntrain.steps: 10")
-    how = ["--data", "s3://bucket/kth", "train.checkpoint_every=5"]
+    how = ["--data", ward, "train.checkpoint_every=5"]
     job = user.start("train", recipe, *how, "--workers", 2, "--name", "ddp")
     user.wait_until(job, lambda: all(processes(n, "RayTrainWorker") for n in user.cluster.nodes))
     followed = user.run("logs", "--follow", job)
@@ -143,28 +145,28 @@ def test_real_walkers_from_s3_to_a_registered_model(user, real_data, tmp_path):
     study = {"recipe": f"my recipes/{odd}", "vary": {"optimizer.lr": {"choices": [1e-4]}}}
     write(user.folder / "study.yaml", json.dumps(study, ensure_ascii=False))
     tuned = user.json(
-        "submit", "--", "tune", "study.yaml", *how, "--trials", 2, "--register", "kth"
+        "submit", "--", "tune", "study.yaml", *how, "--trials", 2, "--register", "reid"
     )
     assert (tuned["trials"], tuned["states"]["failed"]) == (2, 0)
-    assert tuned["best"]["model"] == "models:/kth/1"
+    assert tuned["best"]["model"] == "models:/reid/1"
 
-    testing = ["models:/kth/1", "--data", "s3://bucket/kth"]
+    testing = ["models:/reid/1", "--data", ward]
     there = user.json("submit", "--", "evaluate", *testing)
     user.json(
         "submit", "--", "embed", *testing, "--split", "test", "--out", "s3://bucket/e.parquet"
     )
-    assert (there["queries"], user.s3.exists(there["report"])) == (132, True)
+    assert (there["queries"], user.s3.exists(there["report"])) == (105, True)
     for here in (("evaluate", *testing), ("score", "s3://bucket/e.parquet")):
         assert user.json(*here)["mAP"] == pytest.approx(there["mAP"], abs=0.005)
 
-    assert user.json("submit", "--", "register", "ddp", "kth")["model"] == "models:/kth/2"
+    assert user.json("submit", "--", "register", "ddp", "reid")["model"] == "models:/reid/2"
     for alias in ("here", "there"):
-        user.json("promote", "kth", 1, "--alias", alias)
-    promoting = ["promote", "kth", 2, "--force", "--alias"]
+        user.json("promote", "reid", 1, "--alias", alias)
+    promoting = ["promote", "reid", 2, "--force", "--alias"]
     here, there = user.json(*promoting, "here"), user.json("submit", "--", *promoting, "there")
     assert there["mAP"] == pytest.approx(here["mAP"], abs=0.005)
-    assert list(there["mAP"]) == ["models:/kth/2", "models:/kth/1"]
-    assert user.tracker.get_model_version_by_alias("kth", "there").version == "2"
+    assert list(there["mAP"]) == ["models:/reid/2", "models:/reid/1"]
+    assert user.tracker.get_model_version_by_alias("reid", "there").version == "2"
 
 
 def test_whatever_is_lost_the_run_ends_as_an_unbroken_one(user):

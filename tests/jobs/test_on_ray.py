@@ -255,6 +255,6 @@ def test_mie_small_learns_its_training_people_from_real_walkers(real_data, tmp_p
     source = unpack(real_data / "kth-walkers.tar.gz", tmp_path)
     prepared = gaitfuse_json("prepare", source, "kth", cwd=tmp_path)
     assert [prepared[key] for key in ("tracklets", "frames", "people")] == [388, 12341, 25]
-    how = ["--workers", 2, "--device", "cpu", "train.steps=60"]
+    how = ["--workers", 2, "--device", "cpu", "train.steps=60", "data.tracklet_length=2"]
     result = gaitfuse_json("train", "mie-small", "--data", "kth", *how, cwd=tmp_path, timeout=1200)
     assert result["losses"]["cross_entropy"] < 1.5  # it starts at ln 12, 2.5
